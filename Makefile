@@ -1,0 +1,43 @@
+# make                                         build, and run everything on the demo
+# make extract train evaluate DATA=./photos    your own images, a stage at a time
+#
+# PIPELINE  a file in pipelines/               OUT   the output folder
+# SET       overrides, as "classes=12 seed=1"  ARGS  anything else, as "--force finetune"
+# CUDA      1 or 0; by default 1 where nvcc and a working driver are both found
+
+CUDA ?= $(shell command -v nvcc >/dev/null 2>&1 && nvidia-smi -L >/dev/null 2>&1 && echo 1)
+TARGET := $(or $(CARGO_TARGET_DIR),target)
+ifeq ($(CUDA),1)
+TARGET := $(TARGET)-cuda
+FEATURES := --features cuda
+endif
+
+ifeq ($(PIPELINE)$(DATA),)
+PIPELINE := pipelines/demo.toml
+endif
+
+# Quoted for the shell, which then no longer expands a leading ~.
+quote = '$(subst ','\'',$(1))'
+path = $(if $(filter ~/%,$(firstword $(1))),"$$HOME"$(call quote,$(subst ^~,,^$(1))),$(call quote,$(1)))
+option = $(if $(2),$(1) $(call path,$(2)))
+ARGUMENTS = $(call option,,$(PIPELINE)) $(call option,--data,$(DATA)) $(call option,--out,$(OUT)) \
+	$(foreach assignment,$(SET),--set $(call quote,$(assignment))) $(ARGS)
+
+.PHONY: run extract finetune cluster evaluate status train build test lint bench
+.NOTPARALLEL:
+
+run extract finetune cluster evaluate status: build
+	$(TARGET)/release/newkind $@ $(strip $(ARGUMENTS))
+
+train: finetune cluster
+
+build:
+	cargo build --release --locked --target-dir $(TARGET) $(FEATURES)
+
+# Tests share the release build: unoptimised tensor code is too slow to run, and a second profile slow to compile.
+test:
+	cargo test --release --locked
+
+lint:
+	cargo fmt --check
+	cargo clippy --release --locked --all-targets -- -D warnings

@@ -1,0 +1,28 @@
+//! Hashes the code behind each cached step, so that editing a loss never returns the old result.
+
+use std::error::Error;
+
+use walkdir::WalkDir;
+
+const STEPS: [(&str, &[&str]); 3] = [
+    ("FINETUNE", &["methods", "vit", "cluster", "kernels", "stages/finetune.rs", "stages/backbones.rs"]),
+    ("CLUSTER", &["cluster", "kernels", "stages/cluster.rs"]),
+    ("EVALUATE", &["metrics", "cluster/matching.rs", "stages/evaluate.rs"]),
+];
+
+fn main() -> Result<(), Box<dyn Error>> {
+    for (step, paths) in STEPS {
+        let mut hasher = blake3::Hasher::new();
+        for path in paths {
+            println!("cargo::rerun-if-changed=src/{path}");
+            for file in WalkDir::new(format!("src/{path}")).sort_by_file_name() {
+                let file = file?;
+                if file.path().extension().is_some_and(|extension| extension == "rs") {
+                    hasher.update(&std::fs::read(file.path())?);
+                }
+            }
+        }
+        println!("cargo::rustc-env=NEWKIND_{step}_CODE={}", hasher.finalize());
+    }
+    Ok(())
+}

@@ -1,0 +1,129 @@
+//! The arguments, and the settings and output folder that they name.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use clap::{Args, Parser, Subcommand};
+use newkind::config::ByteSize;
+use newkind::{Settings, Stage, default_output};
+
+/// Names unlabelled images after known classes, or groups them into new categories.
+#[derive(Parser)]
+#[command(
+    version,
+    after_help = "Start with `newkind run ./photos`: a folder for each known class, and the rest in _unlabeled/."
+)]
+pub struct Arguments {
+    #[command(subcommand)]
+    pub command: Command,
+    /// Print the result as JSON
+    #[arg(long, global = true)]
+    pub json: bool,
+    /// Print no progress or notes
+    #[arg(long, short, global = true)]
+    pub quiet: bool,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Run all four stages
+    Run(Work),
+    /// Embed every image with the pretrained model
+    Extract(Work),
+    /// Train, after whatever is missing before it
+    Finetune(Work),
+    /// Give every image a category, after whatever is missing before it
+    Cluster(Work),
+    /// Score the categories, after whatever is missing before it
+    Evaluate(Work),
+    /// Show the classes, and which stages are fresh or stale and why; also takes an output folder
+    Status(Target),
+    /// Shrink the cache, least recently used banks first; output folders stay whole
+    Gc {
+        /// Remove everything that no run is using
+        #[arg(long, conflicts_with = "max_size")]
+        all: bool,
+        /// The size to shrink to, such as 10GB [default: a quarter of the free disk]
+        #[arg(long, value_name = "SIZE")]
+        max_size: Option<ByteSize>,
+    },
+}
+
+#[derive(Args)]
+pub struct Work {
+    #[command(flatten)]
+    pub target: Target,
+    /// Compute a stage again although it is cached
+    #[arg(long, value_name = "STAGE", value_delimiter = ',', value_parser = stage)]
+    pub force: Vec<Stage>,
+}
+
+#[derive(Args)]
+pub struct Target {
+    /// A folder of images, a Parquet table, or a pipeline (.toml)
+    #[arg(value_name = "SOURCE|PIPELINE", required_unless_present = "data")]
+    input: Option<PathBuf>,
+    /// The source, in place of the pipeline's
+    #[arg(long, value_name = "SOURCE")]
+    data: Option<PathBuf>,
+    /// The output folder [default: runs/NAME, with the overrides in the name]
+    #[arg(long, value_name = "FOLDER")]
+    out: Option<PathBuf>,
+    /// Override a setting, as in classes=12
+    #[arg(long, value_name = "KEY=VALUE")]
+    set: Vec<String>,
+}
+
+fn stage(name: &str) -> Result<Stage, String> {
+    let names = || format!("expected one of {}", Stage::ALL.map(Stage::name).join(", "));
+    Stage::ALL.into_iter().find(|stage| stage.name() == name).ok_or_else(names)
+}
+
+/// `pipelines/cure/cub.toml` is `cure-cub`, a run's `settings.toml` is named for its folder, and `.` for itself.
+fn name_of(path: &Path) -> String {
+    let mut path = path.canonicalize().unwrap_or_else(|_| path.into());
+    if path.ends_with("settings.toml") {
+        path.pop();
+    } else if path.is_file() {
+        path.set_extension("");
+    }
+    let parts: Vec<_> = path.iter().map(|part| part.to_string_lossy()).collect();
+    match &parts[..] {
+        [.., top, method, name] if top == "pipelines" => format!("{method}-{name}"),
+        _ => path.file_name().map_or("run".into(), |name| name.to_string_lossy().into()),
+    }
+}
+
+impl Target {
+    fn settings_and_name(&self) -> Result<(Settings, String)> {
+        let input = self.input.as_ref().or(self.data.as_ref()).expect("clap requires one of the two");
+        let is_pipeline = input.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml"));
+        anyhow::ensure!(
+            is_pipeline || self.input.is_none() || self.data.is_none(),
+            "there are two sources; --data goes with a pipeline (.toml)"
+        );
+        let mut settings = if is_pipeline { Settings::from_file(input)? } else { Settings::for_source(input) };
+        settings.source.path = self.data.clone().unwrap_or(settings.source.path);
+        self.set.iter().try_for_each(|assignment| settings.set(assignment))?;
+        Ok((settings, name_of(input)))
+    }
+
+    pub fn resolve(&self) -> Result<(Settings, PathBuf)> {
+        let (settings, name) = self.settings_and_name()?;
+        let out = self.out.clone().unwrap_or_else(|| default_output(&name, &self.set, &settings.source.path));
+        Ok((settings, out))
+    }
+
+    /// An output folder stands for its own settings. Overrides that have not been run are compared with the run
+    /// that lacks the last of them.
+    pub fn resolve_for_status(mut self) -> Result<(Settings, PathBuf)> {
+        if let Some(folder) = self.input.take_if(|input| input.join("settings.toml").is_file()) {
+            (self.input, self.out) = (Some(folder.join("settings.toml")), Some(folder));
+        }
+        let ((settings, own), (_, name)) = (self.resolve()?, self.settings_and_name()?);
+        let earlier =
+            (0..self.set.len()).rev().map(|count| default_output(&name, &self.set[..count], &settings.source.path));
+        let nearest = earlier.filter(|_| self.out.is_none() && !own.exists()).find(|out| out.exists());
+        Ok((settings, nearest.unwrap_or(own)))
+    }
+}

@@ -1,0 +1,101 @@
+//! Results and errors as text for people.
+
+use newkind::config::{ByteSize, spelling};
+use newkind::metrics::Scores;
+use newkind::{Found, Freed, Status, Summary};
+
+const MOST_CLASSES_SHOWN: usize = 12;
+
+/// With control characters spelled out: a file's name must not steer the terminal.
+pub fn plain(text: &str) -> String {
+    text.chars()
+        .flat_map(|c| if c.is_control() && c != '\n' { c.escape_default().collect() } else { vec![c] })
+        .collect()
+}
+
+pub fn error(error: &anyhow::Error) -> String {
+    let mut causes: Vec<String> = error.chain().map(|cause| plain(cause.to_string().trim_end())).collect();
+    causes.dedup_by(|cause, above| above.contains(&**cause));
+    format!("error: {}", causes.join("\n  cause: "))
+}
+
+fn found(found: &Found) -> String {
+    let absent = if found.absent_classes > 0 {
+        format!("; {} known classes got none", found.absent_classes)
+    } else {
+        String::new()
+    };
+    format!(
+        "{} unlabelled rows went to {} known classes, and {} to {} new categories{absent}",
+        found.rows_named, found.known_classes, found.rows_new, found.new_categories
+    )
+}
+
+fn scores(scores: &Scores) -> String {
+    let named = [
+        ("All", scores.all),
+        ("Old", scores.old),
+        ("New", scores.new),
+        ("H-score", scores.h_score),
+        ("H-score-3", scores.h_score_3),
+        ("names", scores.name_accuracy),
+        ("NMI", scores.nmi),
+        ("ARI", scores.ari),
+    ];
+    let shown: Vec<String> =
+        named.into_iter().filter_map(|(name, score)| Some(format!("{name} {:.1}", 100.0 * score?))).collect();
+    if shown.is_empty() { "no truth to score against".into() } else { shown.join("  ") }
+}
+
+pub fn summary(summary: &Summary) -> String {
+    let stages = summary
+        .stages
+        .iter()
+        .map(|report| format!("{:<9} {:<9}{:>7.1} s", report.stage, spelling(&report.outcome), report.seconds));
+    let mut lines: Vec<String> = stages.collect();
+    if summary.skipped > 0 {
+        lines.push(format!("{} of {} rows were skipped; skipped.parquet says why", summary.skipped, summary.rows));
+    }
+    lines.extend(summary.found.as_ref().map(found));
+    lines.extend(summary.metrics.as_ref().map(|metrics| scores(&metrics.scores)));
+    lines.push(format!("results are in {}", summary.out.display()));
+    plain(&lines.join("\n"))
+}
+
+pub fn status(status: &Status) -> String {
+    let mut classes: Vec<String> =
+        status.classes.iter().take(MOST_CLASSES_SHOWN).map(|(name, count)| format!("{name} ({count})")).collect();
+    if status.classes.len() > MOST_CLASSES_SHOWN {
+        classes.push("and more, which --json lists".into());
+    }
+    let mut lines = vec![format!(
+        "{} unlabelled rows; {} known classes: {}",
+        status.unlabelled,
+        status.classes.len(),
+        classes.join(", ")
+    )];
+    lines.push(format!("in {}:", status.out.display()));
+    for stage in &status.stages {
+        let cost =
+            stage.seconds.zip(stage.bytes).map(|(seconds, bytes)| format!("{seconds:>7.1} s {:>8}", ByteSize(bytes)));
+        let line = format!(
+            "{:<9} {:<8}{}  {}",
+            stage.stage,
+            spelling(&stage.state),
+            cost.unwrap_or_default(),
+            stage.reasons.join("; ")
+        );
+        lines.push(line.trim_end().into());
+    }
+    lines.extend(status.found.as_ref().map(found));
+    plain(&lines.join("\n"))
+}
+
+pub fn freed(freed: &Freed) -> String {
+    format!(
+        "freed {} in {} entries; the cache holds {}",
+        ByteSize(freed.bytes),
+        freed.entries,
+        ByteSize(freed.remaining_bytes)
+    )
+}

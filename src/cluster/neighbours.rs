@@ -1,0 +1,182 @@
+//! Nearest neighbours by tiled matrix products, in memory linear in the number of points.
+
+use std::sync::Mutex;
+
+use rayon::prelude::*;
+
+use super::Rows;
+use crate::kernels::{Operand, product, vectorised};
+
+/// Rows and columns of a tile, chosen so that it stays in a core's own cache.
+const TILE: usize = 384;
+const LANES: usize = 16;
+
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
+pub struct Candidate {
+    /// Never above the true cost, whatever f32 rounded.
+    pub floor: f32,
+    pub index: u32,
+}
+
+/// Weighted points. A pair's cost is Ward's: its squared distance over the sum of its inverse sizes.
+pub struct Field {
+    points: Rows,
+    origin: Vec<f32>,
+    /// Squared lengths, less the most that rounding can add to a squared distance.
+    squares: Vec<f32>,
+    inverse_sizes: Vec<f32>,
+}
+
+impl Field {
+    /// Room for `count` points. Rounding grows with the distance from `origin`, so that should be their mean.
+    pub fn new(count: usize, origin: Vec<f32>) -> Self {
+        let points = Rows { values: vec![0.0; count * origin.len()], width: origin.len() };
+        Self { points, origin, squares: vec![0.0; count], inverse_sizes: vec![0.0; count] }
+    }
+
+    pub fn set<T: Copy + Into<f64>>(&mut self, index: usize, point: &[T], size: f64) {
+        let width = self.points.width;
+        let row = &mut self.points.values[index * width..][..width];
+        for ((value, &exact), &origin) in row.iter_mut().zip(point).zip(&self.origin) {
+            *value = (exact.into() - f64::from(origin)) as f32;
+        }
+        let mut lanes = [0f64; LANES];
+        for chunk in row.chunks(LANES) {
+            lanes.iter_mut().zip(chunk).for_each(|(sum, &value)| *sum += f64::from(value).powi(2));
+        }
+        // An f32 dot product is off by at most half an epsilon a term; the 32 covers every other rounding.
+        let slack = (width + 32) as f64 * f64::from(f32::EPSILON) / 2.0;
+        self.squares[index] = (lanes.iter().sum::<f64>() * (1.0 - slack)) as f32;
+        self.inverse_sizes[index] = size.recip() as f32;
+    }
+
+    /// Removes a point by moving the last one into its place.
+    pub fn swap_remove(&mut self, index: usize) {
+        let (width, last) = (self.points.width, self.squares.len() - 1);
+        self.points.values.copy_within(last * width.., index * width);
+        self.points.values.truncate(last * width);
+        self.squares.swap_remove(index);
+        self.inverse_sizes.swap_remove(index);
+    }
+
+    /// Every point's `k` cheapest partners, cheapest first. Each pair is computed once.
+    pub fn search_all(&self, k: usize) -> Vec<Vec<Candidate>> {
+        let indices: Vec<usize> = (0..self.points.len()).collect();
+        let blocks: Vec<_> = indices.chunks(TILE).map(|block| Mutex::new(Shortlists::new(block, k))).collect();
+        let lock = |block: usize| blocks[block].lock().expect("no thread panics while it holds a block");
+        indices.par_chunks(TILE).enumerate().rev().with_max_len(1).for_each(|(own, queries)| {
+            self.for_each_tile(queries, own + 1, |block, costs| {
+                let mut earlier = (block < own).then(|| lock(block));
+                lock(own).offer_tile(costs, block * TILE, earlier.as_deref_mut());
+            });
+        });
+        (0..blocks.len()).flat_map(|block| std::mem::take(&mut lock(block).lists)).collect()
+    }
+
+    /// The `k` cheapest partners of the points `queries`, cheapest first.
+    pub fn search(&self, queries: &[usize], k: usize) -> Vec<Vec<Candidate>> {
+        let share = queries.len().div_ceil(rayon::current_num_threads()).clamp(2 * LANES, TILE);
+        let search = |queries: &[usize]| {
+            let mut found = Shortlists::new(queries, k);
+            self.for_each_tile(queries, usize::MAX, |block, costs| found.offer_tile(costs, block * TILE, None));
+            found.lists
+        };
+        queries.par_chunks(share).flat_map_iter(search).collect()
+    }
+
+    /// Visits the floors between each of the first `blocks` blocks of points, as rows, and `queries`, as columns.
+    fn for_each_tile(&self, queries: &[usize], blocks: usize, mut visit: impl FnMut(usize, &[f32])) {
+        let packed = self.points.select(queries).operand().t().packed();
+        let (squares, inverses): (Vec<f32>, Vec<f32>) =
+            queries.iter().map(|&q| (self.squares[q], self.inverse_sizes[q])).unzip();
+        for (block, values) in self.points.values.chunks(TILE * self.points.width).take(blocks).enumerate() {
+            let mut tile = product(Operand::rows(values, self.points.width), &packed);
+            vectorised(
+                #[inline(always)]
+                || {
+                    for (row, cells) in (block * TILE..).zip(tile.chunks_exact_mut(queries.len())) {
+                        let (own_square, own_inverse) = (self.squares[row], self.inverse_sizes[row]);
+                        for ((cell, square), inverse) in cells.iter_mut().zip(&squares).zip(&inverses) {
+                            *cell = (own_square + square - 2.0 * *cell) / (own_inverse + inverse);
+                        }
+                    }
+                },
+            );
+            visit(block, &tile);
+        }
+    }
+}
+
+/// The best candidates so far for some points.
+struct Shortlists<'a> {
+    owners: &'a [usize],
+    k: usize,
+    lists: Vec<Vec<Candidate>>,
+    /// The floor that a candidate must not exceed to enter each list.
+    limits: Vec<f32>,
+}
+
+impl<'a> Shortlists<'a> {
+    fn new(owners: &'a [usize], k: usize) -> Self {
+        let lists = owners.iter().map(|_| Vec::with_capacity(k + 1)).collect();
+        Self { owners, k, lists, limits: vec![f32::INFINITY; owners.len()] }
+    }
+
+    /// Equal floors are ordered by index, so a list does not depend on the order of the offers.
+    fn offer(&mut self, at: usize, floor: f32, index: usize) {
+        if index != self.owners[at] {
+            let (list, candidate) = (&mut self.lists[at], Candidate { floor, index: index as u32 });
+            list.insert(list.partition_point(|other| *other < candidate), candidate);
+            list.truncate(self.k);
+            self.limits[at] = list.get(self.k - 1).map_or(f32::INFINITY, |last| last.floor);
+        }
+    }
+
+    /// Offers a tile's rows to these lists, and its columns to the rows' own lists if those are given.
+    fn offer_tile(&mut self, floors: &[f32], first_row: usize, mut of_rows: Option<&mut Self>) {
+        for (row, floors) in floors.chunks_exact(self.owners.len()).enumerate() {
+            for (start, floors) in (0..).step_by(LANES).zip(floors.chunks(LANES)) {
+                let row_limit = of_rows.as_ref().map_or(f32::NEG_INFINITY, |lists| lists.limits[row]);
+                let enters = |(floor, limit): (&f32, &f32)| (*floor <= *limit) | (*floor <= row_limit);
+                // Nearly every chunk fails this test, which has no branch inside and so vectorises.
+                if !floors.iter().zip(&self.limits[start..]).fold(false, |any, pair| any | enters(pair)) {
+                    continue;
+                }
+                for (column, &floor) in (start..).zip(floors) {
+                    if floor <= self.limits[column] {
+                        self.offer(column, floor, first_row + row);
+                    }
+                    if let Some(lists) = of_rows.as_deref_mut().filter(|lists| floor <= lists.limits[row]) {
+                        lists.offer(row, floor, self.owners[column]);
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// Each row's `k` nearest other rows, nearest first.
+pub fn nearest_neighbours(points: &Rows, k: usize) -> Vec<Vec<usize>> {
+    let mut field = Field::new(points.len(), points.mean());
+    points.iter().enumerate().for_each(|(i, point)| field.set(i, point, 1.0));
+    field.search_all(k).into_iter().map(|list| list.iter().map(|other| other.index as usize).collect()).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cluster::testing::blobs;
+
+    #[test]
+    fn neighbours_equal_a_full_sort() {
+        let points = blobs(9, 100, 21, 1.0);
+        for (row, found) in nearest_neighbours(&points, 5).into_iter().enumerate() {
+            let distance =
+                |other: usize| points.row(row).iter().zip(points.row(other)).map(|(a, b)| (a - b).powi(2)).sum();
+            let mut sorted: Vec<f32> = (0..900).filter(|&other| other != row).map(distance).collect();
+            sorted.sort_by(f32::total_cmp);
+            assert_eq!(found.len(), 5);
+            assert!(found.into_iter().zip(sorted).all(|(other, expected)| (distance(other) - expected).abs() < 1e-5));
+        }
+    }
+}

@@ -1,0 +1,78 @@
+//! From clusters to named prototypes, and from prototypes back to rows.
+
+use anyhow::Result;
+use rayon::prelude::*;
+
+use super::{Labels, Rows, best_matching, partition};
+use crate::config::Clusterer;
+use crate::kernels::{Operand, product};
+
+/// The temperature that turns cosines to prototypes into probabilities, as in training.
+const TEMPERATURE: f32 = 0.1;
+
+/// The unit-length mean of each of `count` groups, from `(row, group)` pairs. An empty group gets zeros.
+pub fn centroids(points: &Rows, members: impl IntoIterator<Item = (usize, usize)>, count: usize) -> Rows {
+    let (mut values, width) = (vec![0.0; count * points.width], points.width);
+    for (row, group) in members {
+        values[group * width..][..width].iter_mut().zip(points.row(row)).for_each(|(sum, value)| *sum += value);
+    }
+    Rows { values, width }.into_unit()
+}
+
+/// The clusters in a new order: first the one matched to each known class, then the rest.
+///
+/// The matching maximises the labelled rows that land in their own class's cluster. Among equal matchings, a class
+/// takes the prototype nearest to its labelled rows.
+pub fn known_first(points: &Rows, labels: &Labels, clusters: &[usize], prototypes: &Rows) -> Result<Vec<usize>> {
+    let mut gains = labels.against(clusters, prototypes.len());
+    let likeness = product(centroids(points, labels.labelled(), labels.known).operand(), prototypes.operand().t());
+    // All the tie-breaks together stay under one row's worth.
+    let weight = 0.25 / labels.known as f64;
+    gains.cells.iter_mut().zip(likeness).for_each(|(gain, cosine)| *gain += weight * f64::from(cosine));
+    let mut order: Vec<usize> = best_matching(&gains)?.into_iter().flatten().collect();
+    let unmatched: Vec<usize> = (0..prototypes.len()).filter(|cluster| !order.contains(cluster)).collect();
+    order.extend(unmatched);
+    Ok(order)
+}
+
+/// CURE's C2P: the centroids of `count` clusters, with known class `i` in row `i`.
+pub fn clusters_to_prototypes(clusterer: Clusterer, points: &Rows, labels: &Labels, count: usize) -> Result<Rows> {
+    let clusters = partition(clusterer, points, count)?;
+    let prototypes = centroids(points, clusters.iter().copied().enumerate(), count);
+    Ok(prototypes.select(&known_first(points, labels, &clusters, &prototypes)?))
+}
+
+/// For each row, a prototype and its softmax probability: the one in `given`, or else the nearest.
+pub fn nearest_prototypes(points: &Rows, prototypes: &Rows, given: Option<&[usize]>) -> Vec<(usize, f32)> {
+    const BLOCK: usize = 1024;
+    let packed = prototypes.operand().t().packed();
+    let block = |(block, values): (usize, &[f32])| {
+        let cosines = product(Operand::rows(values, points.width), &packed);
+        let choose = |(i, cosines): (usize, &[f32])| {
+            let nearest = (0..cosines.len()).fold(0, |best, k| if cosines[k] > cosines[best] { k } else { best });
+            let chosen = given.map_or(nearest, |given| given[block * BLOCK + i]);
+            let weight = |cosine: &f32| ((cosine - cosines[nearest]) / TEMPERATURE).exp();
+            (chosen, weight(&cosines[chosen]) / cosines.iter().map(weight).sum::<f32>())
+        };
+        cosines.chunks_exact(prototypes.len()).enumerate().map(choose).collect::<Vec<_>>()
+    };
+    points.values.par_chunks(BLOCK * points.width).enumerate().flat_map_iter(block).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cluster::testing::blobs;
+
+    #[test]
+    fn known_classes_keep_their_index() {
+        let points = blobs(5, 20, 16, 0.1);
+        // Blobs 3 and 1 are the known classes 0 and 1.
+        let of_row = (0..100).map(|row| [3, 1].iter().position(|&blob| row < 50 && blob == row % 5)).collect();
+        let prototypes = clusters_to_prototypes(Clusterer::Ward, &points, &Labels { of_row, known: 2 }, 5).unwrap();
+        let chosen = nearest_prototypes(&points, &prototypes, None);
+        assert_eq!((chosen[3].0, chosen[1].0), (0, 1));
+        assert!((0..100).all(|row| chosen[row].0 == chosen[row % 5].0 && chosen[row].1 > 0.5));
+        assert!([0, 2, 4].iter().all(|&row| chosen[row].0 >= 2));
+    }
+}

@@ -1,0 +1,106 @@
+//! Ward's hierarchical clustering, exactly.
+
+mod reciprocal;
+
+use anyhow::{Result, ensure};
+
+use super::Rows;
+use crate::kernels::vectorised;
+
+/// Up to this many points, kodama's condensed matrix is the faster way.
+const CONDENSED_UP_TO: usize = 128;
+
+/// The clusters that hold the rows `a` and `b` become one.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Merge {
+    pub a: usize,
+    pub b: usize,
+    /// The rise in the sum of squared distances to centroids.
+    pub cost: f64,
+}
+
+/// All merges of some points, cheapest first.
+pub struct Tree {
+    pub merges: Vec<Merge>,
+}
+
+impl Tree {
+    pub fn build(points: &Rows) -> Result<Self> {
+        ensure!(!points.is_empty(), "there is nothing to cluster");
+        ensure!(points.values.iter().all(|value| value.is_finite()), "cannot cluster values that are not finite");
+        Ok(if points.len() <= CONDENSED_UP_TO {
+            Self::by_condensed_matrix(points)
+        } else {
+            Self::by_reciprocal_neighbours(points)
+        })
+    }
+
+    /// By kodama, in memory quadratic in the number of points, which must be finite.
+    pub fn by_condensed_matrix(points: &Rows) -> Self {
+        let wide: Vec<f64> = points.values.iter().copied().map(f64::from).collect();
+        let rows: Vec<&[f64]> = wide.chunks_exact(points.width).collect();
+        let pairs = (0..rows.len()).flat_map(|a| (a + 1..rows.len()).map(move |b| (a, b)));
+        let mut distances: Vec<f64> = pairs.map(|(a, b)| squared_distance(rows[a], rows[b]).sqrt()).collect();
+        // kodama numbers each new cluster after the points; `member` names one row of each.
+        let mut member: Vec<usize> = (0..rows.len()).collect();
+        let merge = |step: &kodama::Step<f64>| {
+            member.push(member[step.cluster1]);
+            Merge { a: member[step.cluster1], b: member[step.cluster2], cost: step.dissimilarity.powi(2) / 2.0 }
+        };
+        Self {
+            merges: kodama::linkage(&mut distances, rows.len(), kodama::Method::Ward)
+                .steps()
+                .iter()
+                .map(merge)
+                .collect(),
+        }
+    }
+
+    /// By rounds of reciprocal nearest neighbours, in memory linear in the number of points, which must be finite.
+    pub fn by_reciprocal_neighbours(points: &Rows) -> Self {
+        let mut merges = reciprocal::merges(points);
+        merges.sort_by(|a, b| a.cost.total_cmp(&b.cost));
+        Self { merges }
+    }
+
+    /// Each row's cluster when `count` are left, numbered by first row.
+    pub fn cut(&self, count: usize) -> Vec<usize> {
+        let rows = self.merges.len() + 1;
+        let mut parents: Vec<usize> = (0..rows).collect();
+        for merge in &self.merges[..rows.saturating_sub(count.max(1))] {
+            let (a, b) = (root(&mut parents, merge.a), root(&mut parents, merge.b));
+            parents[a.max(b)] = a.min(b);
+        }
+        let (mut clusters, mut fresh) = (Vec::with_capacity(rows), 0..);
+        for row in 0..rows {
+            let first = root(&mut parents, row);
+            clusters.extend(if first == row { fresh.next() } else { Some(clusters[first]) });
+        }
+        clusters
+    }
+}
+
+fn root(parents: &mut [usize], mut node: usize) -> usize {
+    while parents[node] != node {
+        parents[node] = parents[parents[node]];
+        node = parents[node];
+    }
+    node
+}
+
+fn squared_distance(a: &[f64], b: &[f64]) -> f64 {
+    vectorised(
+        #[inline(always)]
+        || {
+            let ((a, a_rest), (b, b_rest)) = (a.as_chunks::<16>(), b.as_chunks::<16>());
+            let mut lanes = [0f64; 16];
+            for (a, b) in a.iter().zip(b) {
+                lanes = std::array::from_fn(|i| lanes[i] + (a[i] - b[i]).powi(2));
+            }
+            lanes.iter().sum::<f64>() + a_rest.iter().zip(b_rest).map(|(a, b)| (a - b).powi(2)).sum::<f64>()
+        },
+    )
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,93 @@
+//! CURE's own settings. The paper, its authors' code and the defaults differ; `docs/cure.md` lists all three.
+
+use serde::{Deserialize, Serialize};
+
+use super::Auto;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Cure {
+    pub energy_form: Energy,
+    pub energy_epsilon: f64,
+    /// Stage I's settings all start with `tune_`.
+    pub tune_epochs: Auto<usize>,
+    pub tune_lr: f64,
+    pub tune_head_lr: f64,
+    pub tune_prototypes: PrototypeStart,
+    pub tune_alignment: Alignment,
+    pub tune_alpha: f64,
+    pub tune_energy_weight: f64,
+    pub normalise_prototypes: bool,
+    pub prototype_lr: Auto<f64>,
+    pub adjustment: Adjustment,
+    pub teacher_start: f64,
+    pub teacher_end: f64,
+    pub teacher_warmup: f64,
+    pub consistency_weight: Auto<f64>,
+    pub entropy_weight: f64,
+    pub energy_weight: Auto<f64>,
+    pub virtual_sampling: f64,
+    pub c2p_every: Auto<usize>,
+    pub c2p_images: Auto<usize>,
+}
+
+impl Default for Cure {
+    fn default() -> Self {
+        Self {
+            energy_form: Energy::Mean,
+            energy_epsilon: 0.9,
+            tune_epochs: Auto::Auto,
+            tune_lr: 0.005,
+            tune_head_lr: 0.01,
+            tune_prototypes: PrototypeStart::Means,
+            tune_alignment: Alignment::Linear,
+            tune_alpha: 0.35,
+            tune_energy_weight: 1.0,
+            normalise_prototypes: true,
+            prototype_lr: Auto::Auto,
+            adjustment: Adjustment::Probabilities,
+            teacher_start: 0.07,
+            teacher_end: 0.04,
+            teacher_warmup: 0.15,
+            consistency_weight: Auto::Auto,
+            entropy_weight: 1.0,
+            energy_weight: Auto::Auto,
+            virtual_sampling: 1.2,
+            c2p_every: Auto::Auto,
+            c2p_images: Auto::Auto,
+        }
+    }
+}
+
+/// How Eq. 1 adds up the pairs of prototypes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Energy {
+    Mean,
+    Sum,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum PrototypeStart {
+    Means,
+    Random,
+}
+
+/// The form of Eq. 5 to 7: the authors' code (`Linear`) or the paper (`Mlp`).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Alignment {
+    Linear,
+    Mlp,
+    None,
+}
+
+/// Where Eq. 10 adds the class frequencies.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Adjustment {
+    Probabilities,
+    Logits,
+    None,
+}

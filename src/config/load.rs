@@ -1,0 +1,144 @@
+//! Reading settings from a pipeline file and from `key=value` overrides.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow, bail};
+use serde::Serialize;
+use toml::{Table, Value};
+
+use super::Settings;
+
+/// The leaves of a table by their dotted keys.
+pub fn flatten(table: &impl Serialize) -> Result<BTreeMap<String, Value>> {
+    let mut leaves = BTreeMap::new();
+    for (key, value) in Table::try_from(table)? {
+        match value {
+            Value::Table(inner) => leaves.extend(flatten(&inner)?.into_iter().map(|(k, v)| (format!("{key}.{k}"), v))),
+            leaf => leaves.extend([(key, leaf)]),
+        }
+    }
+    Ok(leaves)
+}
+
+impl Settings {
+    /// The defaults, for the images or embeddings at `path`.
+    pub fn for_source(path: impl AsRef<Path>) -> Self {
+        let mut settings = Self::default();
+        settings.source.path = path.as_ref().into();
+        settings
+    }
+
+    /// Reads a pipeline file. The paths in it are relative to the file.
+    pub fn from_file(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
+        let read = || -> Result<Self> {
+            let mut settings = Self::default();
+            for (key, value) in flatten(&fs::read_to_string(path)?.parse::<Table>()?)? {
+                settings.assign(&key, value)?;
+            }
+            Ok(settings)
+        };
+        let mut settings = read().with_context(|| format!("cannot read the pipeline {}", path.display()))?;
+        let folder = path.parent().unwrap_or(Path::new(""));
+        if !settings.source.path.as_os_str().is_empty() {
+            settings.source.path = folder.join(&settings.source.path);
+        }
+        let backbone = folder.join(&settings.backbone.model);
+        if backbone.is_dir() {
+            settings.backbone.model = backbone.to_string_lossy().into();
+        }
+        Ok(settings)
+    }
+
+    /// Applies one `key=value`. The value is TOML, and text needs no quotes.
+    pub fn set(&mut self, assignment: &str) -> Result<()> {
+        let Some((key, text)) = assignment.split_once('=') else {
+            bail!("`{assignment}` is not of the form key=value, as in --set finetune.epochs=40");
+        };
+        let (key, text) = (key.trim(), text.trim());
+        match text.parse::<Value>() {
+            // A column may be called 2024: where the typed value does not fit, it may still be text.
+            Ok(value) if !value.is_str() => {
+                self.assign(key, value).or_else(|error| self.assign(key, text.into()).map_err(|_| error))
+            }
+            parsed => self.assign(key, parsed.unwrap_or_else(|_| text.into())),
+        }
+    }
+
+    pub fn to_toml(&self) -> Result<String> {
+        Ok(toml::to_string(self)?)
+    }
+
+    fn assign(&mut self, key: &str, value: Value) -> Result<()> {
+        let mut root = Value::try_from(&*self)?;
+        match key.split('.').try_fold(&mut root, |table, part| table.get_mut(part)) {
+            Some(slot) if !slot.is_table() => *slot = value.clone(),
+            _ => bail!("there is no setting `{key}`; did you mean `{}`?", self.nearest_key(key)?),
+        }
+        *self = root.try_into().map_err(|error| anyhow!("`{key}` cannot be {value}: {}", error.message()))?;
+        Ok(())
+    }
+
+    fn nearest_key(&self, key: &str) -> Result<String> {
+        // A key given without its section is matched on the last part alone.
+        let distance = |known: &String| {
+            let last = known.rsplit('.').next().unwrap_or(known);
+            strsim::damerau_levenshtein(key, known).min(strsim::damerau_levenshtein(key, last))
+        };
+        flatten(self)?.into_keys().min_by_key(distance).context("there are no settings")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::{Auto, ByteSize, ClassList, DeviceChoice, LabelDepth};
+
+    fn with(assignments: &[&str]) -> Result<Settings> {
+        let mut settings = Settings::default();
+        assignments.iter().try_for_each(|assignment| settings.set(assignment))?;
+        Ok(settings)
+    }
+
+    #[test]
+    fn values_are_typed_and_survive_a_file() {
+        let settings = with(&[
+            "classes = 12",
+            "device=cuda:1",
+            "finetune.lr=1",
+            "source.label_depth=leaf",
+            "source.columns.label=2024",
+            "split.known=['a', 'b']",
+            "cache.max_size=1.5GB",
+        ])
+        .unwrap();
+        assert_eq!(settings.classes, Auto::Is(12));
+        assert_eq!(settings.device, Auto::Is(DeviceChoice::Cuda(1)));
+        assert_eq!(settings.finetune.lr, Auto::Is(1.0));
+        assert_eq!(settings.source.label_depth, Auto::Is(LabelDepth::Leaf));
+        assert_eq!(settings.source.columns.label, "2024");
+        assert_eq!(settings.split.known, Auto::Is(ClassList::Names(vec!["a".into(), "b".into()])));
+        assert_eq!(settings.cache.max_size, Auto::Is(ByteSize(1_500_000_000)));
+
+        let file = tempfile::NamedTempFile::new().unwrap();
+        // As Notepad saves it.
+        fs::write(&file, format!("\u{feff}{}", settings.to_toml().unwrap().replace('\n', "\r\n"))).unwrap();
+        assert_eq!(Settings::from_file(&file).unwrap(), settings);
+    }
+
+    #[test]
+    fn mistakes_are_named() {
+        for (assignment, expected) in [
+            ("finetune.epoch=3", "did you mean `finetune.epochs`"),
+            ("epochs=3", "did you mean `finetune.epochs`"),
+            ("classes=-1", "`classes` cannot be -1"),
+            ("cluster.method=wart", "`ward`"),
+            ("classes", "key=value"),
+        ] {
+            let message = with(&[assignment]).unwrap_err().to_string();
+            assert!(message.contains(expected), "{message}");
+        }
+    }
+}

@@ -1,0 +1,76 @@
+//! Class names from a table's column.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::{Context, Result, ensure};
+use arrow_array::ArrayRef;
+use arrow_schema::{DataType, Schema};
+
+use crate::progress::Reporter;
+use crate::store::tables;
+
+/// The names that Hugging Face's metadata gives to the integers of `column`.
+pub fn class_names(schema: &Schema, column: &str) -> Option<Vec<String>> {
+    let metadata: serde_json::Value = serde_json::from_str(schema.metadata().get("huggingface")?).ok()?;
+    serde::Deserialize::deserialize(&metadata["info"]["features"][column]["names"]).ok()
+}
+
+/// Null, blank text, NaN and the number -1 all mean no label.
+pub fn read_labels(column: &ArrayRef, names: Option<&[String]>) -> Result<Vec<Option<String>>> {
+    let stored = match column.data_type() {
+        DataType::Dictionary(_, values) => values,
+        plain => plain,
+    };
+    ensure!(!stored.is_nested(), "it holds {stored}, and a row takes one label");
+    let label = |text: Option<&str>| -> Result<Option<String>> {
+        let Some(text) = text.map(str::trim).filter(|text| !text.is_empty()) else { return Ok(None) };
+        if !stored.is_numeric() {
+            return Ok(Some(text.into()));
+        }
+        // pandas stores a column of integers as floats once a cell is empty.
+        match (text.strip_suffix(".0").unwrap_or(text), names) {
+            ("-1" | "NaN", _) => Ok(None),
+            (number, None) => Ok(Some(number.into())),
+            (number, Some(names)) => {
+                let name = number.parse().ok().and_then(|index: usize| names.get(index));
+                name.cloned()
+                    .map(Some)
+                    .with_context(|| format!("it holds {number}, but the file names {} classes", names.len()))
+            }
+        }
+    };
+    tables::as_text(column)?.iter().map(label).collect()
+}
+
+/// Names labels that differ only in case or spaces. They stay apart, since `A` and `a` can be two classes.
+pub fn warn_of_lookalikes(labels: &[Option<String>], reporter: &dyn Reporter) {
+    let mut spellings = BTreeMap::<String, Vec<&String>>::new();
+    for label in labels.iter().flatten().collect::<BTreeSet<_>>() {
+        spellings.entry(label.to_lowercase().split_whitespace().collect()).or_default().push(label);
+    }
+    for alike in spellings.values().filter(|alike| alike.len() > 1) {
+        reporter.note(&format!("the labels {alike:?} differ only in case or spaces, and count as different classes"));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use arrow_array::{Float64Array, Int64Array};
+
+    use super::*;
+
+    #[test]
+    fn every_spelling_of_no_label_is_none() {
+        let read = |column: ArrayRef, names: Option<&[String]>| {
+            let labels = read_labels(&column, names)?;
+            anyhow::Ok(labels.iter().map(|label| label.as_deref().unwrap_or("_")).collect::<Vec<_>>().join(","))
+        };
+        assert_eq!(read(tables::texts([Some("007"), Some(" NA "), Some(" "), None]), None).unwrap(), "007,NA,_,_");
+        assert_eq!(read(Arc::new(Float64Array::from(vec![3.0, f64::NAN, -1.0])), None).unwrap(), "3,_,_");
+        let names = ["cat".to_string(), "dog".to_string()];
+        assert_eq!(read(Arc::new(Int64Array::from(vec![1, -1, 0])), Some(&names)).unwrap(), "dog,_,cat");
+        assert!(read(Arc::new(Int64Array::from(vec![2])), Some(&names)).is_err());
+    }
+}

@@ -1,0 +1,119 @@
+//! Sources: listing them, hiding labels for a benchmark, and turning their images into views.
+
+mod cells;
+mod decode;
+mod folder;
+mod labels;
+mod split;
+mod table;
+mod view;
+
+use std::collections::HashMap;
+use std::fs;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, bail, ensure};
+use arrow_array::{ArrayRef, StringArray};
+
+pub use view::View;
+
+use crate::config::{Protocol, Settings};
+use crate::progress::Reporter;
+use crate::store::{Cache, Digest, tables};
+
+/// The right class of each row, for scoring. It comes apart from the [`Dataset`], so whatever is given only that
+/// cannot depend on it.
+pub struct Truth(pub StringArray);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Images,
+    Embeddings,
+}
+
+pub struct Dataset {
+    pub kind: Kind,
+    pub ids: ArrayRef,
+    pub labels: Vec<Option<String>>,
+    /// Of each row's image file or embedding.
+    pub digests: Vec<Digest>,
+    origin: Origin,
+}
+
+enum Origin {
+    Files(Vec<PathBuf>),
+    Tables(cells::Cells),
+}
+
+/// A row's encoded image or its embedding's f32 bytes, or else why it has none.
+pub type Content = Result<Vec<u8>, String>;
+
+fn read_file(path: &std::path::Path) -> Content {
+    fs::read(path).map_err(|error| format!("cannot be read: {error}"))
+}
+
+fn digest_of(content: &Content) -> Digest {
+    Digest::of(content.as_deref().unwrap_or_default())
+}
+
+impl Dataset {
+    /// Lists and hashes `source.path`, and applies the split.
+    pub fn open(settings: &Settings, cache: &Cache, reporter: &dyn Reporter) -> Result<(Self, Option<Truth>)> {
+        let source = &settings.source;
+        let (mut dataset, mut truth) = if source.path.is_dir() {
+            let listing = folder::list(&source.path)?;
+            if listing.images.is_empty() && !listing.tables.is_empty() {
+                table::open(source, table::choose_files(source, listing.tables)?, cache)?
+            } else {
+                (folder::open(source, listing, cache, reporter)?, None)
+            }
+        } else {
+            let hint = "a source is a folder of images, a Parquet file or a folder of Parquet files";
+            table::open(source, vec![source.path.clone()], cache).context(hint)?
+        };
+        ensure!(!dataset.labels.is_empty(), "{} has no rows", source.path.display());
+        dataset.check_ids()?;
+        labels::warn_of_lookalikes(&dataset.labels, reporter);
+        if settings.split.protocol == Protocol::Gcd {
+            truth = Some(Truth(dataset.labels.iter().map(Option::as_deref).collect()));
+            split::hide_labels(&mut dataset.labels, &settings.split)?;
+        }
+        Ok((dataset, truth))
+    }
+
+    fn check_ids(&self) -> Result<()> {
+        let (ids, mut seen) = (tables::as_text(&self.ids)?, HashMap::new());
+        for (row, id) in ids.iter().enumerate() {
+            let id = id.with_context(|| {
+                format!("row {row} has no id; fill it in, or name another column in source.columns.id")
+            })?;
+            if let Some(first) = seen.insert(id, row) {
+                bail!(
+                    "rows {first} and {row} both have the id {id:?}; make ids unique, or name another column in source.columns.id"
+                );
+            }
+        }
+        Ok(())
+    }
+
+    /// One row's id, for a message.
+    pub fn id(&self, row: usize) -> String {
+        arrow_cast::display::array_value_to_string(&self.ids, row).unwrap_or_else(|_| format!("row {row}"))
+    }
+
+    /// Visits the contents of `rows`, which ascend. Contents that are not the listed ones stop it.
+    pub fn read(&self, rows: &[usize], mut visit: impl FnMut(usize, Content) -> Result<()>) -> Result<()> {
+        let mut checked = |row: usize, content: Content| {
+            ensure!(
+                digest_of(&content) == self.digests[row],
+                "{:?} changed during the run; run again to pick that up",
+                self.id(row)
+            );
+            visit(row, content)
+        };
+        match &self.origin {
+            Origin::Files(paths) => rows.iter().try_for_each(|&row| checked(row, read_file(&paths[row]))),
+            Origin::Tables(cells) => cells.read(rows, &mut checked),
+        }
+    }
+}

@@ -1,0 +1,111 @@
+//! A linear layer in 8-bit integers. Each output channel and each input row has its own scale, so a row's result
+//! does not depend on the other rows.
+
+use rayon::prelude::*;
+use rten_gemm::{GemmExecutor, GemmInputA, GemmInputB, GemmUninitOptions, PackedBMatrix, QuantParams};
+use rten_simd::{SimdOp, SimdUnaryOp};
+use rten_tensor::Matrix;
+use rten_vecmath::{Gelu, MinMax, Quantize};
+
+use super::linear::Then;
+use super::matmul::SHAPES_AGREE;
+use super::vectorised;
+
+type Gemm = GemmExecutor<u8, i8, i32>;
+
+/// Whether the processor sums 8-bit products at full width in one instruction (AVX-512 VNNI, or Arm's dot product).
+pub fn has_int8_dot_product() -> bool {
+    #[cfg(target_arch = "aarch64")]
+    return std::arch::is_aarch64_feature_detected!("dotprod");
+    #[cfg(not(target_arch = "aarch64"))]
+    return cfg!(target_arch = "x86_64") && rten_simd::is_avx512_supported() && !Gemm::new().may_saturate();
+}
+
+pub(super) struct Int8Weights {
+    packed: PackedBMatrix<i8>,
+    scales: Vec<f32>,
+    bias: Vec<f32>,
+}
+
+/// Rounds `values` to signed steps of at most `limit`, and returns the size of a step.
+#[inline(always)]
+pub(super) fn to_steps(values: &[f32], limit: f32, steps: &mut [i8]) -> f32 {
+    // Magnitudes order as their bits do, and an integer maximum vectorises.
+    let largest = f32::from_bits(values.iter().map(|value| value.abs().to_bits()).max().unwrap_or(0));
+    let scale = (largest / limit).max(f32::MIN_POSITIVE);
+    let inverse = scale.recip();
+    // Adding 1.5 * 2^23 leaves the nearest integer in the low bits.
+    steps.iter_mut().zip(values).for_each(|(step, value)| *step = (value * inverse + 12_582_912.0).to_bits() as i8);
+    scale
+}
+
+impl Int8Weights {
+    pub fn new(weight: &[f32], bias: Vec<f32>) -> Self {
+        let (gemm, inputs) = (Gemm::new(), weight.len() / bias.len());
+        // Without VNNI, pairs of products are summed in 16 bits, which 7-bit weights cannot overflow.
+        let limit = if gemm.may_saturate() { 63.0 } else { 127.0 };
+        let mut steps = vec![0i8; weight.len()];
+        let scales = (steps.par_chunks_mut(inputs).zip(weight.par_chunks(inputs)))
+            .map(|(steps, row)| {
+                vectorised(
+                    #[inline(always)]
+                    || to_steps(row, limit, steps),
+                )
+            })
+            .collect();
+        let packed = gemm.prepack_b(Matrix::from_data([bias.len(), inputs], &steps[..]).transposed());
+        Self { packed, scales, bias }
+    }
+
+    pub fn apply(&self, x: &[f32], then: Then<Vec<f32>>) -> Vec<f32> {
+        let (gemm, inputs, outputs) = (Gemm::new(), self.packed.rows(), self.bias.len());
+        let rows = x.len() / inputs;
+        let (steps, row_scales, zero_point) = quantise(x, inputs);
+        let quantised = Matrix::from_data([rows, inputs], &steps[..]);
+        let quantised =
+            gemm.prepack_a_quantized(quantised, QuantParams { zero_point: &zero_point }).expect(SHAPES_AGREE);
+        let mut sums = Vec::with_capacity(rows * outputs);
+        let (a, b) = (GemmInputA::Packed(&quantised), GemmInputB::Packed(&self.packed));
+        gemm.gemm_uninit(&mut sums.spare_capacity_mut()[..rows * outputs], a, b, GemmUninitOptions::default())
+            .expect(SHAPES_AGREE);
+        // SAFETY: the product wrote every value.
+        unsafe { sums.set_len(rows * outputs) };
+
+        // The sums become floats where they lie.
+        let mut out: Vec<f32> = bytemuck::cast_vec(sums);
+        for (i, (row, row_scale)) in out.chunks_exact_mut(outputs).zip(row_scales).enumerate() {
+            vectorised(
+                #[inline(always)]
+                || {
+                    for ((value, scale), bias) in row.iter_mut().zip(&self.scales).zip(&self.bias) {
+                        *value = value.to_bits() as i32 as f32 * (row_scale * scale) + bias;
+                    }
+                    if let Then::Add(residual) = &then {
+                        row.iter_mut().zip(&residual[i * outputs..]).for_each(|(value, other)| *value += other);
+                    }
+                },
+            );
+            if matches!(then, Then::Gelu) {
+                Gelu {}.map_mut(row);
+            }
+        }
+        out
+    }
+}
+
+/// Each row as 256 steps from its least to its greatest value, with the size of a step and the step that is zero.
+fn quantise(x: &[f32], width: usize) -> (Vec<u8>, Vec<f32>, Vec<u8>) {
+    let mut steps = Vec::with_capacity(x.len());
+    let (scales, zeros) = (x.chunks_exact(width).zip(steps.spare_capacity_mut().chunks_exact_mut(width)))
+        .map(|(row, steps)| {
+            let (least, greatest) = MinMax::new(row).dispatch();
+            let scale = ((greatest.max(0.0) - least.min(0.0)) / 255.0).max(f32::MIN_POSITIVE);
+            let zero = (-least / scale).round() as u8;
+            Quantize::new(row, steps, scale.recip(), zero).dispatch();
+            (scale, zero)
+        })
+        .unzip();
+    // SAFETY: every row was quantised.
+    unsafe { steps.set_len(x.len()) };
+    (steps, scales, zeros)
+}

@@ -1,0 +1,193 @@
+//! The CLS row's attention over one image's tokens, reading a stored bank in place.
+
+use std::mem::MaybeUninit;
+use std::sync::OnceLock;
+
+use candle_core::{CpuStorage, CustomOp1, Device, IndexOp, Layout, Result, Shape, Tensor};
+use rayon::prelude::*;
+use rten_simd::ops::{BitOps, NumOps};
+use rten_simd::{Isa, SimdOp};
+
+use super::attention::softmax_rows;
+use super::{Tokens, composed, contiguous, on_cpu, standardise, with_values};
+
+/// The input of a last block.
+pub enum TokenBatch<'a> {
+    /// From the bank. These take no gradient.
+    Stored(&'a [Tokens], &'a Device),
+    /// `(images, tokens, width)` from trainable blocks, with LayerNorm's epsilon.
+    Live(&'a Tensor, f64),
+}
+
+impl TokenBatch<'_> {
+    /// The raw CLS rows, `(images, width)`.
+    pub fn cls(&self) -> Result<Tensor> {
+        match self {
+            Self::Stored(batch, device) => {
+                let rows: Vec<f32> = batch.iter().flat_map(Tokens::raw_cls).copied().collect();
+                Tensor::from_vec(rows, (batch.len(), batch[0].format.width), device)
+            }
+            Self::Live(x, _) => x.i((.., 0))?.contiguous(),
+        }
+    }
+}
+
+/// For each head and image, `sum_j softmax_j(reach . x_j) x_j` over the standardised tokens `x_j`.
+/// `reach` and the result are `(heads, images, width)`.
+pub fn attend(reach: &Tensor, tokens: &TokenBatch) -> Result<Tensor> {
+    match tokens {
+        TokenBatch::Stored(batch, _) if on_cpu(reach) => {
+            reach.contiguous()?.apply_op1(Attend { batch: batch.to_vec(), weights: OnceLock::new() })
+        }
+        TokenBatch::Stored(batch, device) => composed::attend(reach, &Tokens::standardised(batch, device)?),
+        TokenBatch::Live(x, epsilon) => composed::attend(reach, &standardise(x, *epsilon)?),
+    }
+}
+
+struct Attend {
+    batch: Vec<Tokens>,
+    /// Each image's softmax, `(heads, tokens)`, kept for the backward pass.
+    weights: OnceLock<Vec<Vec<f32>>>,
+}
+
+impl Attend {
+    /// Both passes score an image's tokens against a vector for each head, turn the scores into coefficients, and
+    /// sum the tokens under them. Returns the sums, laid out like `vectors`, and the coefficients.
+    fn pass(&self, vectors: &[f32], coefficients: impl Fn(usize, &mut [f32]) + Sync) -> (Vec<f32>, Vec<Vec<f32>>) {
+        let (images, format) = (self.batch.len(), self.batch[0].format);
+        let (tokens, width) = (format.tokens, format.width);
+        let heads = vectors.len() / (images * width);
+        let scratch = || vec![MaybeUninit::uninit(); tokens * width];
+        let (sums, kept): (Vec<Vec<f32>>, Vec<Vec<f32>>) = (self.batch.par_iter().enumerate())
+            .map_init(scratch, |scratch, (i, image)| {
+                let x = image.decode(0, scratch);
+                let own: Vec<&[f32]> =
+                    (0..heads).map(|head| &vectors[(head * images + i) * width..][..width]).collect();
+                let mut scores = Scores { vectors: &own, x }.dispatch();
+                coefficients(i, &mut scores);
+                (WeightedSums { coefficients: &scores, x, width }.dispatch(), scores)
+            })
+            .unzip();
+        let mut out = Vec::with_capacity(vectors.len());
+        for head in 0..heads {
+            sums.iter().for_each(|image| out.extend_from_slice(&image[head * width..][..width]));
+        }
+        (out, kept)
+    }
+}
+
+impl CustomOp1 for Attend {
+    fn name(&self) -> &'static str {
+        "attend"
+    }
+
+    fn cpu_fwd(&self, reach: &CpuStorage, layout: &Layout) -> Result<(CpuStorage, Shape)> {
+        let tokens = self.batch[0].format.tokens;
+        let (out, weights) = self.pass(contiguous(reach, layout)?, |_, scores| softmax_rows(scores, tokens));
+        self.weights.get_or_init(|| weights);
+        Ok((CpuStorage::F32(out), layout.shape().clone()))
+    }
+
+    fn bwd(&self, reach: &Tensor, _: &Tensor, grad: &Tensor) -> Result<Option<Tensor>> {
+        let (tokens, weights) = (self.batch[0].format.tokens, self.weights.get().expect("the forward pass ran"));
+        let through_softmax = |image: usize, slopes: &mut [f32]| {
+            for (slopes, weights) in slopes.chunks_exact_mut(tokens).zip(weights[image].chunks_exact(tokens)) {
+                let mean: f32 = slopes.iter().zip(weights).map(|(slope, weight)| slope * weight).sum();
+                slopes.iter_mut().zip(weights).for_each(|(slope, weight)| *slope = weight * (*slope - mean));
+            }
+        };
+        let (out, _) = with_values(grad, |grad| self.pass(grad, through_softmax))?;
+        Tensor::from_vec(out, reach.shape(), reach.device()).map(Some)
+    }
+}
+
+// A dozen heads are too few rows for a general matmul, which would spend longer packing the tokens than multiplying
+// them. These two kernels work on tiles of 4 x 3 vector registers; a tile past an edge repeats the last row.
+
+/// `(heads, tokens)` dot products.
+struct Scores<'a> {
+    vectors: &'a [&'a [f32]],
+    x: &'a [f32],
+}
+
+impl SimdOp for Scores<'_> {
+    type Output = Vec<f32>;
+
+    #[inline(always)]
+    fn eval<I: Isa>(self, isa: I) -> Vec<f32> {
+        let (ops, heads, width) = (isa.f32(), self.vectors.len(), self.vectors[0].len());
+        let (tokens, whole) = (self.x.len() / width, width - width % ops.len());
+        let mut out = vec![0f32; heads * tokens];
+        for token in (0..tokens).step_by(3) {
+            let columns = [0, 1, 2].map(|t| (token + t).min(tokens - 1));
+            let xs = columns.map(|t| &self.x[t * width..][..width]);
+            for head in (0..heads).step_by(4) {
+                let rows = [0, 1, 2, 3].map(|h| (head + h).min(heads - 1));
+                let vs = rows.map(|h| &self.vectors[h][..width]);
+                let mut sums = [[ops.zero(); 3]; 4];
+                for at in (0..whole).step_by(ops.len()) {
+                    for h in 0..4 {
+                        for t in 0..3 {
+                            // SAFETY: a whole vector from `at` lies within `width`, the length of both slices.
+                            let (v, x) =
+                                unsafe { (ops.load_ptr(vs[h].as_ptr().add(at)), ops.load_ptr(xs[t].as_ptr().add(at))) };
+                            sums[h][t] = ops.mul_add(v, x, sums[h][t]);
+                        }
+                    }
+                }
+                for h in 0..4 {
+                    for t in 0..3 {
+                        let rest: f32 = (whole..width).map(|at| vs[h][at] * xs[t][at]).sum();
+                        out[rows[h] * tokens + columns[t]] = ops.sum(sums[h][t]) + rest;
+                    }
+                }
+            }
+        }
+        out
+    }
+}
+
+/// `(heads, width)` sums of the tokens under `(heads, tokens)` coefficients.
+struct WeightedSums<'a> {
+    coefficients: &'a [f32],
+    x: &'a [f32],
+    width: usize,
+}
+
+impl SimdOp for WeightedSums<'_> {
+    type Output = Vec<f32>;
+
+    #[inline(always)]
+    fn eval<I: Isa>(self, isa: I) -> Vec<f32> {
+        let (ops, width, tokens) = (isa.f32(), self.width, self.x.len() / self.width);
+        let (heads, whole) = (self.coefficients.len() / tokens, width - width % (3 * ops.len()));
+        let mut out = vec![0f32; heads * width];
+        for at in (0..whole).step_by(3 * ops.len()) {
+            for head in (0..heads).step_by(4) {
+                let rows = [0, 1, 2, 3].map(|h| (head + h).min(heads - 1));
+                let coefficients = rows.map(|h| &self.coefficients[h * tokens..][..tokens]);
+                let mut sums = [[ops.zero(); 3]; 4];
+                for (token, x) in self.x.chunks_exact(width).enumerate() {
+                    let x = ops.load_many::<3>(&x[at..]);
+                    for h in 0..4 {
+                        let coefficient = ops.splat(coefficients[h][token]);
+                        for v in 0..3 {
+                            sums[h][v] = ops.mul_add(coefficient, x[v], sums[h][v]);
+                        }
+                    }
+                }
+                for (row, sums) in rows.into_iter().zip(sums) {
+                    for (v, sum) in sums.into_iter().enumerate() {
+                        ops.store(sum, &mut out[row * width + at + v * ops.len()..]);
+                    }
+                }
+            }
+        }
+        for (out, coefficients) in out.chunks_exact_mut(width).zip(self.coefficients.chunks_exact(tokens)) {
+            for (x, coefficient) in self.x.chunks_exact(width).zip(coefficients) {
+                out[whole..].iter_mut().zip(&x[whole..]).for_each(|(sum, x)| *sum += coefficient * x);
+            }
+        }
+        out
+    }
+}

@@ -1,0 +1,138 @@
+//! The terms of CURE's losses, under the paper's equation numbers.
+//!
+//! Where there are two views, the rows are a batch's first view and then its second.
+
+use candle_core::{D, Device, Result, Tensor};
+use candle_nn::ops::{log_softmax, softmax};
+
+use crate::cluster::Labels;
+use crate::config::{Adjustment, Energy};
+use crate::kernels::{matmul, unit};
+
+/// Divides cosines into logits, and is Eq. 5's tau.
+pub const TEMPERATURE: f64 = 0.1;
+
+fn table(shape: (usize, usize), device: &Device, cell: impl Fn(usize, usize) -> f32) -> Result<Tensor> {
+    Tensor::from_vec((0..shape.0 * shape.1).map(|i| cell(i / shape.1, i % shape.1)).collect(), shape, device)
+}
+
+/// The mean of `-log_p` over each row's `positive` columns, and then over the rows that have any.
+fn mean_surprise(log_p: &Tensor, positive: impl Fn(usize, usize) -> bool) -> Result<Tensor> {
+    let (rows, columns) = log_p.dims2()?;
+    let counts: Vec<usize> = (0..rows).map(|i| (0..columns).filter(|&j| positive(i, j)).count()).collect();
+    let active = counts.iter().filter(|&&count| count > 0).count();
+    let weight = |i: usize, j: usize| if positive(i, j) { -1.0 / (counts[i] * active) as f32 } else { 0.0 };
+    (log_p * table((rows, columns), log_p.device(), weight)?)?.sum_all()
+}
+
+/// The rows' similarities to each other as logits, with no row its own candidate.
+fn pair_logits(z: &Tensor, temperature: f64) -> Result<Tensor> {
+    let rows = z.dim(0)?;
+    (matmul(z, &z.t()?)? / temperature)? + table((rows, rows), z.device(), |i, j| if i == j { -1e4 } else { 0.0 })?
+}
+
+fn other_view(x: &Tensor) -> Result<Tensor> {
+    let half = x.dim(0)? / 2;
+    Tensor::cat(&[x.narrow(0, half, half)?, x.narrow(0, 0, half)?], 0)
+}
+
+/// Eq. 1: how far the prototypes are from each other. The paper sums the pairs over `M - 1`; its code averages them.
+pub fn semantic_energy(prototypes: &Tensor, form: Energy) -> Result<Tensor> {
+    let (directions, count) = (unit(prototypes)?, prototypes.dim(0)? as f64);
+    let over_ordered_pairs = (1.0 - matmul(&directions, &directions.t()?)?)?.sqr()?.sum_all()?;
+    over_ordered_pairs / ((count - 1.0).max(1.0) * if form == Energy::Mean { count } else { 2.0 })
+}
+
+/// Eq. 2: `log(1 + exp(energy - epsilon))`, in a form that cannot overflow.
+pub fn energy_penalty(energy: &Tensor, epsilon: f64) -> Result<Tensor> {
+    let excess = (energy - epsilon)?;
+    excess.relu()? + (excess.abs()?.neg()?.exp()? + 1.0)?.log()?
+}
+
+/// Eq. 4: the log posterior over classes, whose argmax is the nearest prototype.
+pub fn log_posterior(cosines: &Tensor) -> Result<Tensor> {
+    log_softmax(&(cosines / TEMPERATURE)?, D::Minus1)
+}
+
+/// Eq. 3: cross-entropy on the labelled rows.
+pub fn cross_entropy(log_p: &Tensor, labels: &Labels) -> Result<Tensor> {
+    mean_surprise(log_p, |row, class| labels.of_row[row] == Some(class))
+}
+
+/// Eq. 6: each row's log probabilities, under one normaliser, of the other rows and, last, of its own prototype.
+pub fn alignment_log_probabilities(z: &Tensor, own_prototypes: &Tensor) -> Result<Tensor> {
+    let to_prototype = ((z * own_prototypes)?.sum_keepdim(1)? / TEMPERATURE)?;
+    log_softmax(&Tensor::cat(&[pair_logits(z, TEMPERATURE)?, to_prototype], 1)?, D::Minus1)
+}
+
+/// Eq. 5, left: each feature towards its own prototype.
+pub fn self_alignment(log_p: &Tensor) -> Result<Tensor> {
+    let rows = log_p.dim(0)?;
+    mean_surprise(log_p, |_, column| column == rows)
+}
+
+/// Eq. 5, right: each feature towards the others of its class.
+pub fn class_alignment(log_p: &Tensor, labels: &Labels) -> Result<Tensor> {
+    mean_surprise(log_p, |i, j| i != j && labels.of_row.get(j) == Some(&labels.of_row[i]))
+}
+
+/// Eq. 7, as the paper has it.
+pub fn alignment(z: &Tensor, own_prototypes: &Tensor, labels: &Labels, alpha: f64) -> Result<Tensor> {
+    let log_p = alignment_log_probabilities(z, own_prototypes)?;
+    (self_alignment(&log_p)? * alpha)? + class_alignment(&log_p, labels)? * (1.0 - alpha)
+}
+
+/// Eq. 7, as the authors ran it: the prototype is a second view, under SupCon (at 0.07) and InfoNCE (at 1).
+pub fn contrastive_alignment(z: &Tensor, own_prototypes: &Tensor, labels: &Labels, alpha: f64) -> Result<Tensor> {
+    let (views, rows) = (Tensor::cat(&[z, own_prototypes], 0)?, labels.of_row.len());
+    let log_p = |temperature| log_softmax(&pair_logits(&views, temperature)?, D::Minus1);
+    let supervised = mean_surprise(&log_p(0.07)?, |i, j| i != j && labels.of_row[i % rows] == labels.of_row[j % rows])?;
+    let by_instance = mean_surprise(&log_p(1.0)?, |i, j| i.abs_diff(j) == rows)?;
+    (supervised * alpha)? + by_instance * (1.0 - alpha)
+}
+
+/// Eq. 9: the symmetric KL divergence between the two views, which the paper also calls JS.
+pub fn symmetric_kl(log_p: &Tensor) -> Result<Tensor> {
+    (log_p.exp()? * (log_p - other_view(log_p)?)?)?.sum(1)?.mean_all()
+}
+
+/// Eq. 10's `f`: each known class's share of the labelled rows, and their mean for each new class.
+pub fn class_frequencies(labels: &Labels, classes: usize, device: &Device) -> Result<Tensor> {
+    let mut counts = vec![0f32; labels.known];
+    labels.labelled().for_each(|(_, class)| counts[class] += 1.0);
+    let total: f32 = counts.iter().sum();
+    // A class can have lost its labelled rows to sampling; its log must stay finite.
+    let share = |_, class| counts.get(class).map_or(1.0 / labels.known as f32, |count: &f32| count.max(0.5) / total);
+    table((1, classes), device, share)
+}
+
+/// Eq. 10: the log of the prediction with the class frequencies added.
+pub fn adjusted(log_p: &Tensor, frequencies: &Tensor, form: Adjustment) -> Result<Tensor> {
+    match form {
+        Adjustment::Probabilities => log_p.exp()?.broadcast_add(frequencies)?.log(),
+        Adjustment::Logits => log_softmax(&log_p.broadcast_add(&frequencies.log()?)?, D::Minus1),
+        Adjustment::None => Ok(log_p.clone()),
+    }
+}
+
+/// Eq. 11's `q`: a sharper prediction that takes no gradient.
+pub fn teacher(cosines: &Tensor, temperature: f64) -> Result<Tensor> {
+    softmax(&(cosines.detach() / temperature)?, D::Minus1)
+}
+
+/// Eq. 11: on the unlabelled rows, each view's teacher supervises the other view.
+pub fn self_distillation(teacher: &Tensor, adjusted_log_p: &Tensor, labels: &Labels) -> Result<Tensor> {
+    mean_surprise(&(other_view(teacher)? * adjusted_log_p)?.sum_keepdim(1)?, |row, _| labels.of_row[row].is_none())
+}
+
+/// Eq. 12: the logits, with those of the `known` classes times `t`.
+pub fn virtual_sampling(cosines: &Tensor, known: usize, t: f64) -> Result<Tensor> {
+    let factor = |_, class| ((if class < known { t } else { 1.0 }) / TEMPERATURE) as f32;
+    cosines.broadcast_mul(&table((1, cosines.dim(1)?), cosines.device(), factor)?)
+}
+
+/// Eq. 13's `H`: minus the entropy of the batch's mean prediction.
+pub fn entropy_regulariser(logits: &Tensor) -> Result<Tensor> {
+    let mean = softmax(logits, D::Minus1)?.mean(0)?;
+    (&mean * (&mean + 1e-12)?.log()?)?.sum_all()
+}

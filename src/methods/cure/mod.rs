@@ -1,0 +1,87 @@
+//! CURE: supervised tuning on the labelled rows (stage I), then discovery on all of them (stage II).
+
+pub mod losses;
+mod stage_one;
+mod stage_two;
+
+use anyhow::Result;
+
+use super::trainer::{Phase, steps_per_epoch};
+use super::{Facts, Job, Method, Trained, Tuned, Unfrozen, digest_of};
+use crate::cluster::Rows;
+use crate::config::Settings;
+use stage_one::StageOne;
+use stage_two::StageTwo;
+
+pub struct Cure;
+
+impl Method for Cure {
+    fn section(&self) -> &'static str {
+        "cure."
+    }
+
+    fn settle(&self, settings: &mut Settings, facts: &Facts) {
+        let (finetune, cure) = (&mut settings.finetune, &mut settings.cure);
+        let batch_size = finetune.batch_size.settle(if facts.has_images { 128 } else { 256 });
+        let epochs_for = |steps: usize, rows: usize| steps.div_ceil(steps_per_epoch(rows, batch_size));
+        if facts.has_images {
+            // A long stage I costs the new classes more than it gains the known ones.
+            cure.tune_epochs.settle(epochs_for(300, facts.labelled).min(10));
+            finetune.epochs.settle(20);
+            cure.prototype_lr.settle(finetune.lr.settle(0.01));
+            cure.consistency_weight.settle(1.0);
+            cure.energy_weight.settle(2.0);
+            cure.c2p_every.settle(4);
+            cure.c2p_images.settle(facts.rows);
+        } else {
+            cure.tune_epochs.settle(0);
+            let epochs = finetune.epochs.settle(epochs_for(1000, facts.rows).min(50));
+            cure.prototype_lr.settle(finetune.lr.settle(0.5) / 10.0);
+            // A neighbour is a looser second view than a crop is.
+            cure.consistency_weight.settle(0.3);
+            cure.energy_weight.settle(0.0);
+            cure.c2p_every.settle(epochs.div_ceil(8));
+            cure.c2p_images.settle(facts.rows.min(8000));
+        }
+    }
+
+    fn train(&self, job: &Job) -> Result<Trained> {
+        let (settings, cure) = (job.settings, &job.settings.cure);
+        let (mut tuned, mut history) = (Tuned::new(), Vec::new());
+        // One class gives nothing to tell apart.
+        if cure.tune_epochs.settled() > 0 && job.labels.known > 1 {
+            let rows: Vec<usize> = job.labels.labelled().map(|(row, _)| row).collect();
+            let keys = ["finetune.first_block", "cure.tune_", "cure.energy_form", "cure.energy_epsilon"];
+            let phase = Phase {
+                name: "stage I",
+                ingredients: job.backbone.ingredients("stage I", &rows).settings(settings, &keys),
+                labels: &job.labels.select(&rows),
+                epochs: cure.tune_epochs.settled(),
+                lr: cure.tune_lr,
+                two_views: false,
+            };
+            let encoder = job.backbone.encoder(&tuned, Unfrozen::FromFirstBlock, &rows, 1)?;
+            history = job.trainer.train(&phase, &*encoder, &StageOne::new(settings, phase.labels, &*encoder)?)?;
+            tuned = encoder.tuned();
+        }
+
+        let rows: Vec<usize> = (0..job.labels.of_row.len()).collect();
+        let ingredients = job.backbone.ingredients("stage II", &rows).settings(settings, &["finetune.", "cure."]);
+        let phase = Phase {
+            name: "stage II",
+            ingredients: ingredients.value("classes", job.classes).input("stage I", digest_of(&tuned)?),
+            labels: job.labels,
+            epochs: settings.finetune.epochs.settled(),
+            lr: settings.finetune.lr.settled(),
+            two_views: true,
+        };
+        let encoder = job.backbone.encoder(&tuned, Unfrozen::LastBlock, &rows, settings.finetune.views.settled())?;
+        let objective = StageTwo::new(settings, job.labels, job.classes, &*encoder)?;
+        history.extend(job.trainer.train(&phase, &*encoder, &objective)?);
+        tuned.extend(encoder.tuned());
+        Ok(Trained { tuned, prototypes: Rows::from_tensor(&objective.prototypes.variable)?.into_unit(), history })
+    }
+}
+
+#[cfg(test)]
+mod tests;

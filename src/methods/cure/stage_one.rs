@@ -1,0 +1,85 @@
+//! Stage I: the known classes' prototypes and the backbone learn from the labelled rows.
+
+use anyhow::Result;
+use candle_core::{Tensor, Var};
+
+use super::losses::{alignment, contrastive_alignment, cross_entropy, energy_penalty, log_posterior, semantic_energy};
+use crate::cluster::{Labels, centroids};
+use crate::config::{self, Alignment, PrototypeStart, Settings};
+use crate::kernels::{matmul, normal, seeded, unit};
+use crate::methods::Encoder;
+use crate::methods::layers::Projection;
+use crate::methods::sgd::Parameter;
+use crate::methods::trainer::{Objective, Terms};
+
+/// Prototypes are used at length 1, so their stored length only sets how fast they turn. This is the length of a row
+/// of a freshly initialised linear layer.
+const START_LENGTH: f64 = 0.577;
+
+pub struct StageOne<'a> {
+    settings: &'a config::Cure,
+    labels: &'a Labels,
+    prototypes: Parameter,
+    /// Eq. 5's Phi, and its parameters.
+    projection: Projection,
+    head: Vec<Parameter>,
+}
+
+impl<'a> StageOne<'a> {
+    pub fn new(settings: &'a Settings, labels: &'a Labels, encoder: &dyn Encoder) -> Result<Self> {
+        let (cure, width, device, rng) =
+            (&settings.cure, encoder.width(), encoder.device(), &mut seeded(settings.seed, "stage I"));
+        let widths = match cure.tune_alignment {
+            Alignment::Linear => &[width, 256][..],
+            Alignment::Mlp => &[width, 2048, 256],
+            Alignment::None => &[],
+        };
+        let projection = Projection::new(widths, rng, device)?;
+        let head = projection.variables().map(|(name, variable)| Parameter::new(name, variable, cure.tune_head_lr));
+        let head = head.collect::<Result<_>>()?;
+        let random = Var::from_tensor(&(unit(&normal(rng, (labels.known, width), 1.0, device)?)? * START_LENGTH)?)?;
+        Ok(Self {
+            settings: cure,
+            labels,
+            prototypes: Parameter::new("prototypes", &random, cure.tune_head_lr)?,
+            projection,
+            head,
+        })
+    }
+}
+
+impl Objective for StageOne<'_> {
+    fn parameters(&self) -> Vec<&Parameter> {
+        self.head.iter().chain([&self.prototypes]).collect()
+    }
+
+    fn begin_epoch(&self, epoch: usize, encoder: &dyn Encoder) -> Result<()> {
+        if epoch > 0 || self.settings.tune_prototypes == PrototypeStart::Random {
+            return Ok(());
+        }
+        let features = encoder.centre_features(&(0..self.labels.of_row.len()).collect::<Vec<_>>())?;
+        let means = centroids(&features, self.labels.labelled(), self.labels.known);
+        self.prototypes.restart_at(&(means.to_tensor(encoder.device())? * START_LENGTH)?)
+    }
+
+    /// Eq. 8.
+    fn loss(&self, features: &Tensor, labels: &Labels, _: f64) -> Result<Terms> {
+        let (cure, prototypes) = (self.settings, unit(&self.prototypes.variable)?);
+        let energy = energy_penalty(&semantic_energy(&prototypes, cure.energy_form)?, cure.energy_epsilon)?;
+        let mut terms = vec![
+            ("supervised", cross_entropy(&log_posterior(&matmul(features, &prototypes.t()?)?)?, labels)?),
+            ("energy", (energy * cure.tune_energy_weight)?),
+        ];
+        let align = match cure.tune_alignment {
+            Alignment::Linear => contrastive_alignment,
+            Alignment::Mlp => alignment,
+            Alignment::None => return Ok(terms),
+        };
+        let classes = Tensor::from_iter(labels.labelled().map(|(_, class)| class as u32), features.device())?;
+        // The authors project the feature before it is normalised, when it is about sqrt(width) long.
+        let z = self.projection.forward(&(features * (features.dim(1)? as f64).sqrt())?)?;
+        let own_prototypes = self.projection.forward(&prototypes)?.index_select(&classes, 0)?;
+        terms.push(("alignment", align(&z, &own_prototypes, labels, cure.tune_alpha)?));
+        Ok(terms)
+    }
+}

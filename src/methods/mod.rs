@@ -1,0 +1,84 @@
+//! Training methods. Each is a module of losses and epoch hooks over one trainer, and one line in [`registered`].
+
+mod checkpoint;
+pub mod cure;
+mod encoder;
+mod layers;
+mod sgd;
+mod trainer;
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use candle_core::Tensor;
+
+pub use encoder::{Adapter, Encoder, Sample, TunedBlocks};
+pub use trainer::{Epoch, Trainer};
+
+use crate::cluster::{Labels, Rows};
+use crate::config::{self, Settings};
+use crate::store::{Digest, Ingredients};
+
+/// The code for a value of `finetune.method`, unless that trains nothing.
+pub fn registered(method: config::Method) -> Option<&'static dyn Method> {
+    match method {
+        config::Method::Cure => Some(&cure::Cure),
+        config::Method::None => None,
+    }
+}
+
+pub trait Method: Sync {
+    /// The section of the settings that this method reads besides `finetune`.
+    fn section(&self) -> &'static str;
+    /// Replaces each `"auto"` that this method reads.
+    fn settle(&self, settings: &mut Settings, facts: &Facts);
+    fn train(&self, job: &Job) -> Result<Trained>;
+}
+
+/// What `"auto"` may depend on.
+pub struct Facts {
+    /// Rows to train on, and how many of them are labelled.
+    pub rows: usize,
+    pub labelled: usize,
+    /// False for embeddings.
+    pub has_images: bool,
+}
+
+/// The tensors that training has changed so far, by name.
+pub type Tuned = BTreeMap<String, Tensor>;
+
+pub fn digest_of<'a>(tensors: impl IntoIterator<Item = (&'a String, &'a Tensor)>) -> Result<Digest> {
+    let digest = |(name, tensor)| Ok((name, Digest::of(bytemuck::cast_slice(&crate::kernels::values(tensor)?))));
+    Ok(Digest::of_value(&tensors.into_iter().map(digest).collect::<Result<Vec<_>>>()?))
+}
+
+/// Which part of a backbone trains.
+#[derive(Clone, Copy)]
+pub enum Unfrozen {
+    FromFirstBlock,
+    LastBlock,
+}
+
+/// The model and the data together, as a method sees them.
+pub trait Backbone {
+    /// An encoder that starts from `tuned`, over `views` views of some of the job's rows.
+    fn encoder(&self, tuned: &Tuned, part: Unfrozen, rows: &[usize], views: usize) -> Result<Box<dyn Encoder>>;
+    /// Everything that such an encoder depends on, but for `tuned`, `part` and `views`.
+    fn ingredients(&self, step: &str, rows: &[usize]) -> Ingredients;
+}
+
+/// All that a method is given. No truth is part of it.
+pub struct Job<'a> {
+    pub settings: &'a Settings,
+    pub labels: &'a Labels,
+    pub classes: usize,
+    pub backbone: &'a dyn Backbone,
+    pub trainer: Trainer<'a>,
+}
+
+pub struct Trained {
+    pub tuned: Tuned,
+    /// One unit-length row for each class.
+    pub prototypes: Rows,
+    pub history: Vec<Epoch>,
+}

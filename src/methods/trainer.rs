@@ -1,0 +1,175 @@
+//! The one training loop: batches, the schedule, gradients and checkpoints.
+
+use anyhow::{Context, Result, ensure};
+use candle_core::backprop::GradStore;
+use candle_core::{Tensor, Var};
+use rand::seq::SliceRandom;
+use serde::{Deserialize, Serialize};
+
+use super::checkpoint;
+use super::sgd::{Parameter, cosine_decay};
+use super::{Encoder, Sample};
+use crate::cluster::Labels;
+use crate::config::Settings;
+use crate::kernels::seeded;
+use crate::progress::{Reporter, SaveTimer};
+use crate::store::{Area, Cache, Ingredients};
+
+pub(super) const DIVERGED: &str = "training diverged; lower the learning rates (finetune.lr, cure.tune_lr)";
+
+/// The named parts of a loss, each already weighted.
+pub type Terms = Vec<(&'static str, Tensor)>;
+
+/// What a method adds to the loop.
+pub trait Objective {
+    /// What it trains besides the encoder.
+    fn parameters(&self) -> Vec<&Parameter>;
+    fn begin_epoch(&self, epoch: usize, encoder: &dyn Encoder) -> Result<()>;
+    /// `features` holds a batch's first view, then its second if there is one. `labels` has a row for each feature,
+    /// and `progress` goes from 0 to 1 by epoch.
+    fn loss(&self, features: &Tensor, labels: &Labels, progress: f64) -> Result<Terms>;
+}
+
+/// One stretch of training. It is a step of its own in the cache.
+pub struct Phase<'a> {
+    pub name: &'static str,
+    pub ingredients: Ingredients,
+    /// Of the encoder's rows.
+    pub labels: &'a Labels,
+    pub epochs: usize,
+    pub lr: f64,
+    pub two_views: bool,
+}
+
+/// A row of `history.parquet`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Epoch {
+    pub phase: String,
+    pub epoch: usize,
+    pub lr: f64,
+    /// Means over the epoch's steps.
+    pub terms: Vec<(String, f64)>,
+}
+
+pub struct Trainer<'a> {
+    pub settings: &'a Settings,
+    pub cache: &'a Cache,
+    pub reporter: &'a dyn Reporter,
+    /// Whether to ignore checkpoints.
+    pub force: bool,
+}
+
+/// A short last batch is left out, unless it is the only one.
+pub fn steps_per_epoch(rows: usize, batch_size: usize) -> usize {
+    (rows / batch_size).max(1)
+}
+
+impl Trainer<'_> {
+    /// Trains the encoder and the objective's parameters in place, from wherever an earlier run got to.
+    pub fn train(&self, phase: &Phase, encoder: &dyn Encoder, objective: &dyn Objective) -> Result<Vec<Epoch>> {
+        let keys = ["seed", "finetune.batch_size", "finetune.momentum", "finetune.weight_decay"];
+        let ingredients =
+            phase.ingredients.clone().settings(self.settings, &keys).value("schedule", (phase.epochs, phase.lr));
+        let entry = self.cache.entry(Area::Checkpoints, ingredients.value("labels", &phase.labels.of_row).key())?;
+        let file = entry.path.join("checkpoint");
+        if self.force && file.exists() {
+            std::fs::remove_file(&file)?;
+        }
+        let own = encoder.variables().iter().map(|(name, variable)| Parameter::new(name, variable, phase.lr));
+        let own = own.collect::<Result<Vec<_>>>()?;
+        let parameters: Vec<&Parameter> = own.iter().chain(objective.parameters()).collect();
+        let mut progress = checkpoint::restore(&file, &parameters)?;
+
+        let (rows, batch_size) = (phase.labels.of_row.len(), self.settings.finetune.batch_size.settled());
+        let per_epoch = steps_per_epoch(rows, batch_size);
+        let (total, mut timer, mut order) = (phase.epochs * per_epoch, SaveTimer::start(), Vec::new());
+        self.reporter.begin(phase.name, progress.step, total);
+        while progress.step < total {
+            let (epoch, place) = (progress.step / per_epoch, progress.step % per_epoch);
+            let elapsed = epoch as f64 / phase.epochs as f64;
+            if place == 0 {
+                objective.begin_epoch(epoch, encoder)?;
+                let lr = phase.lr * cosine_decay(elapsed);
+                progress.history.push(Epoch { phase: phase.name.into(), epoch: epoch + 1, lr, terms: Vec::new() });
+            }
+            if place == 0 || order.is_empty() {
+                order = (0..rows).collect();
+                order.shuffle(&mut seeded(self.settings.seed, format!("{} epoch {epoch}", phase.name)));
+            }
+            let samples =
+                self.samples(phase, encoder, &order[place * batch_size..][..batch_size.min(rows)], progress.step);
+            let labels = phase.labels.select(&samples.iter().map(|sample| sample.row).collect::<Vec<_>>());
+            let (terms, gradients) =
+                differentiate(encoder, &samples, |features| objective.loss(features, &labels, elapsed))?;
+            progress.history[epoch].add(&terms, per_epoch)?;
+            for parameter in &parameters {
+                parameter.step(&gradients, cosine_decay(elapsed), &self.settings.finetune)?;
+            }
+            progress.step += 1;
+            if progress.step == total || timer.is_due() {
+                checkpoint::save(&file, &parameters, &progress)?;
+            }
+            self.reporter.advance(1);
+        }
+        self.reporter.end();
+        Ok(progress.history)
+    }
+
+    fn samples(&self, phase: &Phase, encoder: &dyn Encoder, rows: &[usize], step: usize) -> Vec<Sample> {
+        if !phase.two_views {
+            return rows.iter().map(|&row| Sample { row, view: 0 }).collect();
+        }
+        let mut rng = seeded(self.settings.seed, format!("{} step {step}", phase.name));
+        let pairs: Vec<_> =
+            rows.iter().map(|&row| encoder.draw_views(&mut rng).map(|view| Sample { row, view })).collect();
+        [0, 1].into_iter().flat_map(|side| pairs.iter().map(move |pair| pair[side])).collect()
+    }
+}
+
+impl Epoch {
+    fn add(&mut self, terms: &Terms, steps: usize) -> Result<()> {
+        self.terms.resize(terms.len(), Default::default());
+        for ((name, term), mean) in terms.iter().zip(&mut self.terms) {
+            let value = f64::from(term.to_scalar::<f32>()?);
+            ensure!(
+                value.is_finite(),
+                "the {name} loss is not finite in epoch {} of {}: {DIVERGED}",
+                self.epoch,
+                self.phase
+            );
+            *mean = (name.to_string(), mean.1 + value / steps as f64);
+        }
+        Ok(())
+    }
+}
+
+pub(super) fn total(terms: &Terms) -> Result<Tensor> {
+    Ok(Tensor::stack(&terms.iter().map(|(_, term)| term).collect::<Vec<_>>(), 0)?.sum_all()?)
+}
+
+/// The loss and its gradients. A batch too large to hold is encoded twice: once for the loss, and then a chunk at a
+/// time to carry the loss's gradient back. The result is the same.
+pub(super) fn differentiate(
+    encoder: &dyn Encoder,
+    samples: &[Sample],
+    loss: impl FnOnce(&Tensor) -> Result<Terms>,
+) -> Result<(Terms, GradStore)> {
+    if samples.len() <= encoder.chunk() {
+        let terms = loss(&encoder.encode(samples)?)?;
+        return total(&terms)?.backward().map(|gradients| (terms, gradients)).map_err(Into::into);
+    }
+    let features = Var::from_tensor(&encoder.encode_frozen(samples)?)?;
+    let terms = loss(&features)?;
+    let mut gradients = total(&terms)?.backward()?;
+    let upstream = gradients.remove(&features).context("the loss does not depend on the features")?.detach();
+    for (i, chunk) in samples.chunks(encoder.chunk()).enumerate() {
+        let part =
+            (encoder.encode(chunk)? * upstream.narrow(0, i * encoder.chunk(), chunk.len())?)?.sum_all()?.backward()?;
+        for (name, variable) in encoder.variables() {
+            let gradient = part.get(variable).with_context(|| format!("{name} got no gradient"))?.detach();
+            let sum = gradients.remove(variable).map_or(Ok(gradient.clone()), |sum| sum + gradient)?;
+            gradients.insert(variable, sum);
+        }
+    }
+    Ok((terms, gradients))
+}

@@ -1,0 +1,191 @@
+//! What every stage may read. The truth is not part of it.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::sync::atomic::AtomicUsize;
+use std::sync::{Arc, OnceLock};
+
+use anyhow::{Context as _, Result, ensure};
+use arrow_array::ArrayRef;
+
+use super::{extract, plan};
+use crate::cluster::Labels;
+use crate::config::{DeviceChoice, Settings};
+use crate::dataset::{Dataset, Kind, Truth};
+use crate::kernels::open_device;
+use crate::progress::Reporter;
+use crate::store::{Cache, Digest, Ingredients, State, tables};
+use crate::vit::{Checkpoint, Vit};
+
+pub struct Context {
+    pub settings: Settings,
+    pub dataset: Dataset,
+    /// None when the source holds embeddings.
+    pub checkpoint: Option<Checkpoint>,
+    pub out: PathBuf,
+    pub cache: Cache,
+    pub reporter: Arc<dyn Reporter>,
+    pub chosen: Option<(Digest, Vec<String>)>,
+    pub views_computed: AtomicUsize,
+    /// Of the ids, of the ids with the contents, and of the labelled ids with their labels.
+    pub ids_digest: Digest,
+    contents_digest: Digest,
+    labels_digest: Digest,
+    vit: OnceLock<Vit>,
+}
+
+impl Context {
+    pub fn open(
+        mut settings: Settings,
+        out: PathBuf,
+        cache: Cache,
+        reporter: Arc<dyn Reporter>,
+    ) -> Result<(Self, Option<Truth>)> {
+        settings.check()?;
+        let source = &settings.source.path;
+        ensure!(
+            !source.as_os_str().is_empty(),
+            "there is no source; pass --data PATH, or set source.path in the pipeline"
+        );
+        settings.source.path = source.canonicalize().with_context(|| {
+            format!("cannot open the source {}; give a folder of images or a Parquet file", source.display())
+        })?;
+        if Checkpoint::is_local(&settings.backbone.model) {
+            settings.backbone.model = std::fs::canonicalize(&settings.backbone.model)?.to_string_lossy().into();
+        }
+        let state = State::read(&out)?;
+        if let Some(device) = settings.device.given().filter(|_| state.stages.is_empty()) {
+            open_device(device)?;
+        }
+
+        let (dataset, truth) = Dataset::open(&settings, &cache, &*reporter)?;
+        let listed = Selection::new(&dataset, (0..dataset.labels.len()).collect());
+        listed.check(&settings, "")?;
+        let find = || Checkpoint::find(&settings.backbone.model, &cache, &*reporter);
+        let checkpoint = (dataset.kind == Kind::Images).then(find).transpose()?;
+        let chosen = plan::settle(&mut settings, &listed, checkpoint.as_ref(), &cache, &state)?;
+
+        let ids = tables::as_text(&dataset.ids)?;
+        let ids_digest = Digest::of_value(&(dataset.ids.data_type().to_string(), ids.iter().collect::<Vec<_>>()));
+        let contents: Vec<u8> = dataset.digests.iter().chain([&ids_digest]).flat_map(|digest| digest.0).collect();
+        let labelled: Vec<_> = ids.iter().zip(&dataset.labels).filter(|(_, label)| label.is_some()).collect();
+        let (contents_digest, labels_digest) = (Digest::of(&contents), Digest::of_value(&labelled));
+        let (views_computed, vit) = Default::default();
+        let context = Self {
+            settings,
+            dataset,
+            checkpoint,
+            out,
+            cache,
+            reporter,
+            chosen,
+            views_computed,
+            ids_digest,
+            contents_digest,
+            labels_digest,
+            vit,
+        };
+        Ok((context, truth))
+    }
+
+    /// What a row is called in messages.
+    pub fn noun(&self) -> &'static str {
+        if self.checkpoint.is_some() { "images" } else { "embeddings" }
+    }
+
+    pub fn on_cpu(&self) -> bool {
+        self.settings.device.settled() == DeviceChoice::Cpu
+    }
+
+    /// A step that depends on how the model is run.
+    pub fn with_model(&self, step: &str) -> Ingredients {
+        let ingredients = Ingredients::of(step).value("device", if self.on_cpu() { "cpu" } else { "cuda" });
+        match &self.checkpoint {
+            Some(checkpoint) => ingredients
+                .input("backbone.model", checkpoint.digest)
+                .settings(&self.settings, &["extract.fit", "extract.precision"]),
+            None => ingredients,
+        }
+    }
+
+    /// A step that depends on the whole source too.
+    pub fn with_source(&self, step: &str) -> Ingredients {
+        (self.with_model(step).settings(&self.settings, &["split."]))
+            .value(&format!("the number of {}", self.noun()), self.dataset.labels.len())
+            .input(&format!("the {}", self.noun()), self.contents_digest)
+            .input("the labels", self.labels_digest)
+    }
+
+    /// The pretrained model, loaded at its first use.
+    pub fn vit(&self) -> Result<&Vit> {
+        if let Some(vit) = self.vit.get() {
+            return Ok(vit);
+        }
+        let checkpoint = self.checkpoint.as_ref().context("embeddings have no backbone")?;
+        let vit = checkpoint.load(&open_device(self.settings.device.settled())?)?;
+        Ok(self.vit.get_or_init(|| vit))
+    }
+
+    pub fn listed(&self) -> Selection {
+        Selection::new(&self.dataset, (0..self.dataset.labels.len()).collect())
+    }
+
+    /// The rows that `extract` could read. They are the rows of every later table.
+    pub fn readable(&self) -> Result<Selection> {
+        let (skipped, ids) = (extract::skipped_ids(&self.out)?, tables::as_text(&self.dataset.ids)?);
+        let selection = Selection::new(
+            &self.dataset,
+            (0..self.dataset.labels.len()).filter(|&row| !skipped.contains(ids.value(row))).collect(),
+        );
+        selection.check(
+            &self.settings,
+            &format!(" once the {} in {} are left out", skipped.len(), self.out.join(extract::SKIPPED).display()),
+        )?;
+        Ok(selection)
+    }
+
+    /// The `id` and `label` columns of some rows.
+    pub fn id_and_label(&self, rows: &[usize]) -> Result<Vec<(&'static str, ArrayRef)>> {
+        let labels = tables::texts(rows.iter().map(|&row| self.dataset.labels[row].as_ref()));
+        Ok(vec![("id", tables::take(&self.dataset.ids, rows)?), ("label", labels)])
+    }
+}
+
+/// Some of a dataset's rows, with their labels numbered.
+pub struct Selection {
+    pub rows: Vec<usize>,
+    /// The known classes, sorted.
+    pub names: Vec<String>,
+    pub labels: Labels,
+}
+
+impl Selection {
+    pub fn new(dataset: &Dataset, rows: Vec<usize>) -> Self {
+        let of_rows = || rows.iter().map(|&row| dataset.labels[row].as_ref());
+        let names: Vec<String> = of_rows().flatten().collect::<BTreeSet<_>>().into_iter().cloned().collect();
+        let of_row = of_rows().map(|label| names.binary_search(label?).ok()).collect();
+        Self { labels: Labels { of_row, known: names.len() }, names, rows }
+    }
+
+    /// Whether there is anything to discover. `when` ends a message's first clause.
+    fn check(&self, settings: &Settings, when: &str) -> Result<()> {
+        let (rows, known) = (self.rows.len(), self.names.len());
+        ensure!(rows >= 2, "the source has {rows} rows{when}; at least 2 are needed");
+        ensure!(
+            self.labels.labelled().count() < rows,
+            "nothing is unlabelled{when}, so there is nothing to discover; put the images to sort in _unlabeled/ (in a \
+             table, leave their label empty), or hide labels as a benchmark does with --set split.protocol=gcd"
+        );
+        if let Some(classes) = settings.classes.given() {
+            ensure!(
+                classes <= rows,
+                "classes is {classes}, but the source has {rows} rows{when}; lower it, or leave it \"auto\""
+            );
+            ensure!(
+                classes >= known,
+                "classes is {classes}, but {known} classes are labelled; it counts known and new classes together, so raise it"
+            );
+        }
+        Ok(())
+    }
+}

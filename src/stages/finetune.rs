@@ -1,0 +1,100 @@
+//! The second stage: training, and every row's embedding under the trained model.
+
+use std::fs;
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Result, ensure};
+use arrow_array::{ArrayRef, Float64Array, Int64Array};
+use candle_core::Device;
+use serde_json::json;
+
+use super::backbones::{Data, Embeddings, Images, Model};
+use super::context::Context;
+use super::extract::{CLS, write_embeddings};
+use super::plan::training_rows;
+use crate::cluster::Rows;
+use crate::config::Settings;
+use crate::methods::{Epoch, Job, Trainer, Tuned, registered};
+use crate::store::{FORMAT, Ingredients, tables, write_json};
+
+pub const EMBEDDINGS: &str = "embeddings.parquet";
+pub const TRAINED_PROTOTYPES: &str = "model/trained_prototypes.safetensors";
+const PROTOTYPES: &str = "prototypes";
+
+pub fn ingredients(context: &Context, settings: &Settings) -> Ingredients {
+    let keys = match registered(settings.finetune.method) {
+        Some(method) => &["classes", "seed", "finetune.", method.section()][..],
+        None => &["finetune.method"],
+    };
+    context.with_source("finetune").settings(settings, keys).code(env!("NEWKIND_FINETUNE_CODE"))
+}
+
+pub fn save_prototypes(path: &Path, prototypes: &Rows) -> Result<()> {
+    Ok(prototypes.to_tensor(&Device::Cpu)?.save_safetensors(PROTOTYPES, path)?)
+}
+
+pub fn load_prototypes(path: &Path) -> Result<Rows> {
+    Ok(Rows::from_tensor(&candle_core::safetensors::load(path, &Device::Cpu)?[PROTOTYPES])?)
+}
+
+pub fn compute(context: &Context, force: bool, folder: &Path) -> Result<()> {
+    let (settings, readable, model_folder) = (&context.settings, context.readable()?, folder.join("model"));
+    let sample = training_rows(settings, &context.listed());
+    let training: Vec<usize> =
+        (0..readable.rows.len()).filter(|&place| sample.binary_search(&readable.rows[place]).is_ok()).collect();
+    let data = Data { context, readable: &readable.rows, training: &training };
+    let model: Box<dyn Model> = match context.checkpoint {
+        Some(_) => Box::new(Images::new(data)),
+        None => Box::new(Embeddings::new(data, tables::read_embeddings(&context.out.join(CLS))?)?),
+    };
+    fs::create_dir(&model_folder)?;
+    let view = context
+        .checkpoint
+        .as_ref()
+        .map(|_| json!({"fit": settings.extract.fit, "precision": settings.extract.precision}));
+    write_json(&model_folder.join("input.json"), &json!({"format": FORMAT, "kind": context.noun(), "view": view}))?;
+
+    let Some(method) = registered(settings.finetune.method) else {
+        fs::copy(context.out.join(CLS), folder.join(EMBEDDINGS))?;
+        model.save(&Tuned::new(), &model_folder)?;
+        return write_history(folder, &[]);
+    };
+    let (labels, classes) = (readable.labels.select(&training), settings.classes.settled());
+    ensure!(labels.labelled().count() > 0, "no labelled row could be read; mend them, or set finetune.method=none");
+    ensure!(
+        classes <= training.len(),
+        "{} rows cannot train {classes} classes; raise finetune.images or cache.max_size",
+        training.len()
+    );
+    let trainer = Trainer { settings, cache: &context.cache, reporter: &*context.reporter, force };
+    let trained = method.train(&Job { settings, labels: &labels, classes, backbone: &*model, trainer })?;
+
+    let embeddings = model.embed(&trained.tuned)?;
+    let is_finite = embeddings.values.iter().chain(&trained.prototypes.values).all(|value| value.is_finite());
+    ensure!(is_finite, "the trained model's output is not finite; lower finetune.lr");
+    write_embeddings(context, &folder.join(EMBEDDINGS), &readable.rows, embeddings.width, |place| {
+        embeddings.row(place)
+    })?;
+    model.save(&trained.tuned, &model_folder)?;
+    save_prototypes(&folder.join(TRAINED_PROTOTYPES), &trained.prototypes)?;
+    write_history(folder, &trained.history)
+}
+
+/// A row for each epoch, and a column for each term of the loss.
+fn write_history(folder: &Path, history: &[Epoch]) -> Result<()> {
+    let numbers =
+        |of: &dyn Fn(&Epoch) -> Option<f64>| Arc::new(history.iter().map(of).collect::<Float64Array>()) as ArrayRef;
+    let mut columns = vec![
+        ("phase", tables::texts(history.iter().map(|epoch| Some(&epoch.phase)))),
+        ("epoch", Arc::new(Int64Array::from_iter_values(history.iter().map(|epoch| epoch.epoch as i64)))),
+        ("lr", numbers(&|epoch| Some(epoch.lr))),
+        ("loss", numbers(&|epoch| Some(epoch.terms.iter().map(|term| term.1).sum()))),
+    ];
+    for (name, _) in history.iter().flat_map(|epoch| &epoch.terms) {
+        if columns.iter().all(|column| column.0 != name) {
+            columns.push((name, numbers(&|epoch| epoch.terms.iter().find(|term| term.0 == *name).map(|term| term.1))));
+        }
+    }
+    tables::write(&folder.join("history.parquet"), columns)
+}

@@ -1,0 +1,32 @@
+//! The output folder that a run gets when none is given.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use crate::store::{Digest, State};
+
+const LONGEST: usize = 100;
+
+/// `runs/NAME_KEY-VALUE...`, with a number added if another source or someone else's files have that name.
+pub fn default_output(name: &str, overrides: &[String], source: &Path) -> PathBuf {
+    let last_of_each: BTreeMap<_, _> =
+        overrides.iter().filter_map(|text| text.split_once('=')).map(|(k, v)| (k.trim(), v.trim())).collect();
+    // Readers of Parquet take `=` in a path for a partition and `[` for a pattern.
+    let wanted: String = last_of_each.iter().map(|(key, value)| format!("_{key}-{value}")).collect();
+    let mut suffix: String =
+        wanted.chars().filter(|c| c.is_ascii_alphanumeric() || "._-".contains(*c)).take(LONGEST).collect();
+    if suffix != wanted {
+        suffix += &format!("-{:.6}", Digest::of(wanted.as_bytes()).to_string());
+    }
+    let source = source.canonicalize().unwrap_or_else(|_| source.into());
+    let is_free = |path: &PathBuf| match State::read(path) {
+        Ok(state) => state.source == source || state.source.as_os_str().is_empty(),
+        // A record that cannot be read is reported when the run opens it.
+        Err(_) => path.join(crate::store::MARKER).exists() || !path.exists(),
+    };
+    let numbers = std::iter::once(String::new()).chain((2..).map(|number| format!("-{number}")));
+    numbers
+        .map(|number| Path::new("runs").join(format!("{name}{suffix}{number}")))
+        .find(is_free)
+        .expect("the numbers never end")
+}

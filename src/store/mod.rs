@@ -1,0 +1,21 @@
+//! Everything that is kept on disk: the cache, the output folder and Parquet tables.
+
+mod cache;
+mod digest;
+mod files;
+mod memo;
+mod output;
+mod packs;
+mod step;
+pub mod tables;
+
+pub use cache::{Area, Cache, Entry, Freed};
+pub use digest::Digest;
+pub use files::{MARKER, read_json, write_atomically, write_json};
+pub use memo::Memo;
+pub use output::{Output, State};
+pub use packs::Series;
+pub use step::{Ingredients, Record, Step};
+
+/// The version of every stored format. It is part of each cache key, and an output folder records it.
+pub const FORMAT: u32 = 1;

@@ -1,0 +1,131 @@
+//! A cached step: what went into it, and the files that came out.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::time::Instant;
+
+use anyhow::Result;
+use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
+use walkdir::WalkDir;
+
+use super::files::empty_folder;
+use super::{Area, Cache, Digest, Entry, FORMAT, read_json, write_json};
+use crate::config::{Settings, flatten, spelling};
+
+const RECORD: &str = "record.json";
+
+/// Everything that a result depends on, by name. Its hash is the result's key.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Ingredients {
+    settings: BTreeMap<String, String>,
+    inputs: BTreeMap<String, Digest>,
+}
+
+impl Ingredients {
+    pub fn of(step: &str) -> Self {
+        Self { settings: BTreeMap::new(), inputs: BTreeMap::new() }.value("step", step).value("format", FORMAT)
+    }
+
+    pub fn value(mut self, name: &str, value: impl Serialize) -> Self {
+        self.settings.insert(name.into(), spelling(&value));
+        self
+    }
+
+    /// Adds every setting whose key starts with one of `keys`.
+    pub fn settings(self, settings: &Settings, keys: &[&str]) -> Self {
+        let all = flatten(settings).expect("settings are plain data");
+        debug_assert!(keys.iter().all(|start| all.keys().any(|key| key.starts_with(start))));
+        let chosen = all.into_iter().filter(|(key, _)| keys.iter().any(|start| key.starts_with(start)));
+        chosen.fold(self, |ingredients, (key, value)| ingredients.value(&key, value))
+    }
+
+    /// `name` should read well before "changed".
+    pub fn input(mut self, name: &str, digest: Digest) -> Self {
+        self.inputs.insert(name.into(), digest);
+        self
+    }
+
+    /// Adds the hash that the build made of the code behind the step.
+    pub fn code(self, hash: &str) -> Self {
+        self.input("newkind's code", Digest::of(hash.as_bytes()))
+    }
+
+    pub fn key(&self) -> Digest {
+        Digest::of_value(self)
+    }
+
+    /// In words, what differs from `before`.
+    pub fn changes_since(&self, before: &Self) -> Vec<String> {
+        let settings = self.settings.iter().filter_map(|(name, now)| {
+            let was = before.settings.get(name).filter(|was| *was != now)?;
+            Some(format!("{name} changed from {was} to {now}"))
+        });
+        let inputs = self.inputs.iter().filter(|(name, now)| before.inputs.get(*name) != Some(now));
+        settings.chain(inputs.map(|(name, _)| format!("{name} changed"))).collect()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Record {
+    pub ingredients: Ingredients,
+    pub seconds: f64,
+    pub bytes: u64,
+    /// By relative path, with forward slashes.
+    pub files: BTreeMap<String, Digest>,
+}
+
+/// A finished step, held in the cache.
+pub struct Step {
+    pub record: Record,
+    /// False if it was found there.
+    pub computed: bool,
+    entry: Entry,
+}
+
+impl Step {
+    pub fn is_cached(cache: &Cache, ingredients: &Ingredients) -> bool {
+        cache.path(Area::Steps, ingredients.key()).join(RECORD).exists()
+    }
+
+    /// The step from the cache if it is there and whole, or else from `compute`, which fills the folder it is given.
+    pub fn obtain(
+        cache: &Cache,
+        ingredients: Ingredients,
+        force: bool,
+        compute: impl FnOnce(&Path) -> Result<()>,
+    ) -> Result<Self> {
+        let entry = cache.entry(Area::Steps, ingredients.key())?;
+        let folder = entry.path.join("files");
+        let is_whole = |record: &Record| {
+            record.files.par_iter().all(|(name, digest)| Digest::of_file(&folder.join(name)).ok() == Some(*digest))
+        };
+        if let Some(record) = read_json(&entry.path.join(RECORD)).ok().filter(|record| !force && is_whole(record)) {
+            return Ok(Self { record, computed: false, entry });
+        }
+
+        let started = Instant::now();
+        empty_folder(&entry.path)?;
+        fs::create_dir(&folder)?;
+        compute(&folder)?;
+        let (mut files, mut bytes) = (BTreeMap::new(), 0);
+        for file in WalkDir::new(&folder) {
+            let file = file?;
+            if file.file_type().is_file() {
+                let (synced, digest) =
+                    rayon::join(|| File::open(file.path())?.sync_all(), || Digest::of_file(file.path()));
+                synced?;
+                bytes += file.metadata()?.len();
+                files.insert(file.path().strip_prefix(&folder)?.to_string_lossy().replace('\\', "/"), digest?);
+            }
+        }
+        let record = Record { ingredients, seconds: started.elapsed().as_secs_f64(), bytes, files };
+        write_json(&entry.path.join(RECORD), &record)?;
+        Ok(Self { record, computed: true, entry })
+    }
+
+    pub fn file(&self, name: &str) -> PathBuf {
+        self.entry.path.join("files").join(name)
+    }
+}

@@ -1,0 +1,123 @@
+//! Reading and writing Parquet tables.
+
+use std::fs::File;
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use arrow_array::cast::AsArray;
+use arrow_array::types::Float32Type;
+use arrow_array::{
+    Array, ArrayRef, FixedSizeListArray, Float32Array, RecordBatch, RecordBatchReader, StringArray, UInt64Array,
+};
+use arrow_schema::{DataType, Field};
+use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
+use parquet::arrow::{ArrowWriter, ProjectionMask};
+use parquet::basic::Compression;
+use parquet::file::properties::{EnabledStatistics, WriterProperties};
+
+use crate::kernels::Rows;
+
+pub type Columns<'a> = Vec<(&'a str, ArrayRef)>;
+
+/// Values to a row group of embeddings, which bounds the memory that writing takes.
+pub const GROUP_VALUES: usize = 1 << 22;
+
+/// Writes one table, a row group for each batch. There must be at least one.
+pub fn write_batches<'a>(path: &Path, batches: impl IntoIterator<Item = Result<Columns<'a>>>) -> Result<()> {
+    let write = || -> Result<()> {
+        let mut writer = None;
+        for columns in batches {
+            let batch = RecordBatch::try_from_iter_with_nullable(
+                columns?.into_iter().map(|(name, values)| (name, values, true)),
+            )?;
+            let writer = match &mut writer {
+                Some(writer) => writer,
+                empty => {
+                    empty.insert(ArrowWriter::try_new(File::create(path)?, batch.schema(), Some(properties(&batch)))?)
+                }
+            };
+            writer.write(&batch)?;
+            writer.flush()?;
+        }
+        writer.context("a table needs a batch")?.close()?;
+        Ok(())
+    };
+    write().with_context(|| format!("cannot write {}", path.display()))
+}
+
+pub fn write(path: &Path, columns: Columns) -> Result<()> {
+    write_batches(path, [Ok(columns)])
+}
+
+/// Embeddings neither repeat nor compress, so tables that hold them are written plain.
+fn properties(batch: &RecordBatch) -> WriterProperties {
+    let builder = WriterProperties::builder();
+    match batch.columns().iter().any(|column| column.data_type().is_nested()) {
+        true => builder.set_dictionary_enabled(false).set_statistics_enabled(EnabledStatistics::None).build(),
+        false => builder.set_compression(Compression::SNAPPY).build(),
+    }
+}
+
+pub fn open(path: &Path) -> Result<ParquetRecordBatchReaderBuilder<File>> {
+    let open = || -> Result<_> { Ok(ParquetRecordBatchReaderBuilder::try_new(File::open(path)?)?) };
+    open().with_context(|| format!("cannot read {} as Parquet", path.display()))
+}
+
+/// The leaves under any of the dotted `paths`.
+pub fn project(
+    file: ParquetRecordBatchReaderBuilder<File>,
+    paths: &[&[&str]],
+) -> ParquetRecordBatchReaderBuilder<File> {
+    let is_wanted =
+        |parts: &[String]| paths.iter().any(|path| parts.len() >= path.len() && parts[..path.len()] == **path);
+    let leaves = file.parquet_schema().columns().iter().enumerate().filter(|(_, leaf)| is_wanted(leaf.path().parts()));
+    let mask = ProjectionMask::leaves(file.parquet_schema(), leaves.map(|(i, _)| i));
+    file.with_projection(mask)
+}
+
+/// Those of `paths` that the table has, whole.
+pub fn read(path: &Path, paths: &[&[&str]]) -> Result<RecordBatch> {
+    let read = || -> Result<_> {
+        let reader = project(open(path)?, paths).with_batch_size(1 << 16).build()?;
+        let schema = reader.schema();
+        Ok(arrow_select::concat::concat_batches(&schema, &reader.collect::<Result<Vec<_>, _>>()?)?)
+    };
+    read().with_context(|| format!("cannot read {}", path.display()))
+}
+
+/// The `embedding` column of a table that a stage wrote.
+pub fn read_embeddings(path: &Path) -> Result<Rows> {
+    let file = project(open(path)?, &[&["embedding"]]).with_batch_size(256);
+    let (count, mut rows) =
+        (file.metadata().file_metadata().num_rows() as usize, Rows { values: Vec::new(), width: 1 });
+    for batch in file.build()? {
+        let batch = batch?;
+        let lists = batch.column(0).as_fixed_size_list();
+        rows.width = lists.value_length() as usize;
+        rows.values.reserve_exact(count * rows.width - rows.values.len());
+        rows.values.extend_from_slice(lists.values().as_primitive::<Float32Type>().values());
+    }
+    Ok(rows)
+}
+
+/// `values` as nested fixed-size lists, with `shape` for each row.
+pub fn float_lists(values: Vec<f32>, shape: &[usize]) -> ArrayRef {
+    shape.iter().rev().fold(Arc::new(Float32Array::from(values)), |inner: ArrayRef, &size| {
+        let item = Arc::new(Field::new_list_field(inner.data_type().clone(), true));
+        Arc::new(FixedSizeListArray::new(item, size as i32, inner, None))
+    })
+}
+
+pub fn texts<T: AsRef<str>>(values: impl IntoIterator<Item = Option<T>>) -> ArrayRef {
+    Arc::new(values.into_iter().collect::<StringArray>())
+}
+
+/// A column of any type, as text.
+pub fn as_text(column: &dyn Array) -> Result<StringArray> {
+    Ok(arrow_cast::cast(column, &DataType::Utf8)?.as_string().clone())
+}
+
+pub fn take(column: &dyn Array, rows: &[usize]) -> Result<ArrayRef> {
+    Ok(arrow_select::take::take(column, &UInt64Array::from_iter_values(rows.iter().map(|&row| row as u64)), None)?)
+}

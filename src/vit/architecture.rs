@@ -1,0 +1,82 @@
+//! A model's shape, from its `config.json` and the shapes of its tensors.
+
+use anyhow::{Context, Result, ensure};
+use serde_json::{Value, json};
+
+use crate::config::Precision;
+use crate::kernels::TokenFormat;
+
+/// The papers' view. A model trained on smaller images keeps its own size.
+const IMAGE_SIZE: usize = 224;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Architecture {
+    pub width: usize,
+    pub depth: usize,
+    pub heads: usize,
+    pub patch: usize,
+    pub image_size: usize,
+    pub epsilon: f64,
+    pub mean: [f32; 3],
+    pub deviation: [f32; 3],
+}
+
+impl Architecture {
+    /// `config` is timm's or Transformers', `kernel` the shape of the patch embedding, and `positions` the number of
+    /// stored positions.
+    pub(super) fn read(config: &Value, kernel: &[usize], positions: usize, depth: usize) -> Result<Self> {
+        let &[width, 3, patch, _] = kernel else { anyhow::bail!("its patch embedding has the shape {kernel:?}") };
+        let first = |pointers: &[&str]| pointers.iter().find_map(|pointer| config.pointer(pointer));
+        let colours =
+            |pointers: &[&str], imagenet| first(pointers).map_or(Ok(imagenet), serde::Deserialize::deserialize);
+        let activation = first(&["/hidden_act"]).and_then(Value::as_str).unwrap_or("gelu");
+        ensure!(activation == "gelu", "its activation is {activation}, not gelu");
+        let heads = match first(&["/num_attention_heads", "/model_args/num_heads"]) {
+            Some(heads) => heads.as_u64().context("its number of heads is not a number")? as usize,
+            // timm's config names no heads. Up to ViT-L each is 64 wide; the larger models have 16.
+            None => (width / 64).min(16),
+        };
+        ensure!(heads > 0 && width % heads == 0, "its width {width} does not divide among {heads} heads");
+        let grid = positions.saturating_sub(1).isqrt();
+        ensure!(grid > 0 && grid * grid + 1 == positions, "its {positions} positions are not a square grid and a CLS");
+        ensure!(depth > 0 && (1..=IMAGE_SIZE).contains(&patch), "it has {depth} blocks and patches of {patch} pixels");
+        Ok(Self {
+            width,
+            depth,
+            heads,
+            patch,
+            image_size: grid.min(IMAGE_SIZE / patch) * patch,
+            epsilon: first(&["/layer_norm_eps"]).and_then(Value::as_f64).unwrap_or(1e-6),
+            mean: colours(&["/image_mean", "/pretrained_cfg/mean"], [0.485, 0.456, 0.406])?,
+            deviation: colours(&["/image_std", "/pretrained_cfg/std"], [0.229, 0.224, 0.225])?,
+        })
+    }
+
+    /// A `config.json` that [`Architecture::read`] takes.
+    pub fn to_config(&self) -> Value {
+        json!({
+            "hidden_size": self.width,
+            "num_hidden_layers": self.depth,
+            "num_attention_heads": self.heads,
+            "patch_size": self.patch,
+            "image_size": self.image_size,
+            "layer_norm_eps": self.epsilon,
+            "image_mean": self.mean,
+            "image_std": self.deviation,
+        })
+    }
+
+    pub fn last_block(&self) -> usize {
+        self.depth - 1
+    }
+
+    /// Patches along one side.
+    pub fn grid(&self) -> usize {
+        self.image_size / self.patch
+    }
+
+    pub fn token_format(&self, precision: Precision) -> TokenFormat {
+        let eight_bit = precision == Precision::Int8;
+        TokenFormat { tokens: 1 + self.grid().pow(2), width: self.width, eight_bit, epsilon: self.epsilon }
+    }
+}

@@ -1,0 +1,105 @@
+//! A transformer block, whole or for the CLS row alone.
+
+use candle_core::{Result, Tensor};
+
+use super::Vit;
+use crate::config::Precision;
+use crate::kernels::{LayerNorm, Linear, TokenBatch, attend, attention, matmul};
+
+pub struct Block {
+    norm: LayerNorm,
+    qkv: Linear,
+    heads: usize,
+    rest: AfterAttention,
+}
+
+impl Block {
+    pub fn forward(&self, x: &Tensor) -> Result<Tensor> {
+        self.rest.forward(x, &attention(&self.qkv.forward(&self.norm.forward(x)?)?, self.heads)?)
+    }
+
+    pub fn frozen(self, precision: Precision) -> Result<Self> {
+        let AfterAttention { projection, norm, up, down } = self.rest;
+        let (projection, up, down) = (projection.frozen(precision)?, up.frozen(precision)?, down.frozen(precision)?);
+        Ok(Self { qkv: self.qkv.frozen(precision)?, rest: AfterAttention { projection, norm, up, down }, ..self })
+    }
+}
+
+/// The output projection and the MLP, which treat each row by itself.
+struct AfterAttention {
+    projection: Linear,
+    norm: LayerNorm,
+    up: Linear,
+    down: Linear,
+}
+
+impl AfterAttention {
+    fn forward(&self, x: &Tensor, attended: &Tensor) -> Result<Tensor> {
+        let x = self.projection.forward_add(attended, x)?;
+        self.down.forward_add(&self.up.forward_gelu(&self.norm.forward(&x)?)?, &x)
+    }
+}
+
+/// One block's tensors. Layers are built from them at each use, so that they follow training.
+pub struct BlockWeights<'a> {
+    pub vit: &'a Vit,
+    pub index: usize,
+}
+
+impl BlockWeights<'_> {
+    fn norm(&self, name: &str) -> Result<LayerNorm> {
+        self.vit.norm(&format!("blocks.{}.{name}", self.index))
+    }
+
+    fn weight_and_bias(&self, name: &str) -> Result<(Tensor, Tensor)> {
+        let get = |part| self.vit.tensor(&format!("blocks.{}.{name}.{part}", self.index));
+        Ok((get("weight")?, get("bias")?))
+    }
+
+    fn linear(&self, name: &str) -> Result<Linear> {
+        self.weight_and_bias(name).map(|(weight, bias)| Linear::new(weight, bias))
+    }
+
+    /// A layer with the LayerScale after it, if the model has one, folded in.
+    fn scaled_linear(&self, name: &str, scale: &str) -> Result<Linear> {
+        let Some(scale) = self.vit.tensors.get(&format!("blocks.{}.{scale}.gamma", self.index)) else {
+            return self.linear(name);
+        };
+        let (weight, bias) = self.weight_and_bias(name)?;
+        Ok(Linear::new(weight.broadcast_mul(&scale.unsqueeze(1)?)?, (bias * scale)?))
+    }
+
+    fn after_attention(&self) -> Result<AfterAttention> {
+        Ok(AfterAttention {
+            projection: self.scaled_linear("attn.proj", "ls1")?,
+            norm: self.norm("norm2")?,
+            up: self.linear("mlp.fc1")?,
+            down: self.scaled_linear("mlp.fc2", "ls2")?,
+        })
+    }
+
+    pub fn full(&self) -> Result<Block> {
+        let parts = ["attn.q", "attn.k", "attn.v"].into_iter().map(|name| self.weight_and_bias(name));
+        let (weights, biases): (Vec<_>, Vec<_>) = parts.collect::<Result<_>>()?;
+        let qkv = Linear::new(Tensor::cat(&weights, 0)?, Tensor::cat(&biases, 0)?);
+        Ok(Block { norm: self.norm("norm1")?, qkv, heads: self.vit.architecture.heads, rest: self.after_attention()? })
+    }
+
+    /// Exactly the CLS row of the full block, without forming any key or value.
+    ///
+    /// With `x_j` the standardised tokens, `g` and `b` LayerNorm's gain and shift, and `q` a head's query:
+    /// `score_j = (q Wk g) . x_j / sqrt(d)`, and `out = Wv g sum_j softmax(score)_j x_j + Wv b + bv`.
+    pub fn cls_row(&self, tokens: &TokenBatch) -> Result<Tensor> {
+        let (cls, norm, heads) = (tokens.cls()?, self.norm("norm1")?, self.vit.architecture.heads);
+        let (images, width) = cls.dims2()?;
+        let by_head = |weight: &Tensor| weight.broadcast_mul(&norm.gain)?.reshape((heads, width / heads, width));
+        let ((keys, _), (values, value_bias)) = (self.weight_and_bias("attn.k")?, self.weight_and_bias("attn.v")?);
+
+        let query = (self.linear("attn.q")?.forward(&norm.forward(&cls)?)? / ((width / heads) as f64).sqrt())?;
+        let query = query.reshape((images, heads, width / heads))?.transpose(0, 1)?;
+        let pooled = attend(&matmul(&query, &by_head(&keys)?)?, tokens)?; // (heads, images, width)
+        let attended = matmul(&pooled, &by_head(&values)?.t()?)?.transpose(0, 1)?.reshape((images, width))?;
+        let offset = Linear::new(values, value_bias).forward(&norm.shift.unsqueeze(0)?)?;
+        self.after_attention()?.forward(&cls, &attended.broadcast_add(&offset)?)
+    }
+}

@@ -1,0 +1,135 @@
+//! A model on disk: `model.safetensors` under timm's or Transformers' names, and `config.json`.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use candle_core::safetensors::MmapedSafetensors;
+use candle_core::{DType, Device, Tensor};
+use rayon::prelude::*;
+use serde_json::Value;
+
+use super::{Architecture, Vit, block_of, positions};
+use crate::store::{Digest, read_json};
+
+pub(super) const WEIGHTS: &str = "model.safetensors";
+pub(super) const CONFIG: &str = "config.json";
+pub(super) const PREPROCESSOR: &str = "preprocessor_config.json";
+
+/// Transformers' names and ours, replaced in this order.
+const RENAMES: [(&str, &str); 19] = [
+    ("vit.", ""),
+    ("dinov2.", ""),
+    ("embeddings.patch_embeddings.projection", "patch_embed.proj"),
+    ("embeddings.position_embeddings", "pos_embed"),
+    ("embeddings.", ""),
+    ("encoder.layer.", "blocks."),
+    ("attention.attention.query", "attn.q"),
+    ("attention.attention.key", "attn.k"),
+    ("attention.attention.value", "attn.v"),
+    ("attention.output.dense", "attn.proj"),
+    ("intermediate.dense", "mlp.fc1"),
+    ("output.dense", "mlp.fc2"),
+    ("layernorm_before", "norm1"),
+    ("layernorm_after", "norm2"),
+    ("layernorm", "norm"),
+    ("layer_scale1", "ls1"),
+    ("layer_scale2", "ls2"),
+    ("lambda1", "gamma"),
+    ("classifier", "head"),
+];
+/// Tensors that play no part in a feature.
+const UNUSED: [&str; 3] = ["head.", "pooler.", "mask_token"];
+
+pub struct Checkpoint {
+    pub architecture: Architecture,
+    /// Of the weights and the architecture.
+    pub digest: Digest,
+    folder: PathBuf,
+}
+
+/// The file, and what it calls each of our tensors.
+fn open_weights(folder: &Path) -> Result<(MmapedSafetensors, BTreeMap<String, String>)> {
+    // SAFETY: nothing writes to a weights file while a run reads it.
+    let file = unsafe { MmapedSafetensors::new(folder.join(WEIGHTS)) }?;
+    let ours = |name: &str| RENAMES.iter().fold(name.to_string(), |name, (theirs, ours)| name.replace(theirs, ours));
+    let names = file.tensors().into_iter().map(|(name, _)| (ours(&name), name));
+    let names = names.filter(|(name, _)| !UNUSED.iter().any(|unused| name.starts_with(unused))).collect();
+    Ok((file, names))
+}
+
+/// Refuses a model with parts that this ViT would silently leave out, or without parts that it needs.
+fn check_names(names: &BTreeMap<String, String>, depth: usize) -> Result<()> {
+    let qkv: &[&str] =
+        if names.contains_key("blocks.0.attn.qkv.weight") { &["attn.qkv"] } else { &["attn.q", "attn.k", "attn.v"] };
+    let in_block = ["norm1", "attn.proj", "norm2", "mlp.fc1", "mlp.fc2"].iter().chain(qkv);
+    let layers = in_block.flat_map(|layer| (0..depth).map(move |i| format!("blocks.{i}.{layer}")));
+    let layers = layers.chain(["patch_embed.proj".into(), "norm".into()]);
+    let mut needed: BTreeSet<String> =
+        layers.flat_map(|layer| [format!("{layer}.weight"), format!("{layer}.bias")]).collect();
+    needed.extend(["cls_token".into(), "pos_embed".into()]);
+    if let Some(missing) = needed.iter().find(|name| !names.contains_key(*name)) {
+        bail!("it has no tensor `{missing}`");
+    }
+    let is_layer_scale = |name: &str| name.ends_with(".ls1.gamma") || name.ends_with(".ls2.gamma");
+    match names.iter().find(|(name, _)| !needed.contains(*name) && !is_layer_scale(name)) {
+        Some((_, extra)) => bail!("its tensor `{extra}` is no part of a plain ViT"),
+        None => Ok(()),
+    }
+}
+
+impl Checkpoint {
+    /// Reads the headers only. `weights` is the digest of the weights file.
+    pub(super) fn open(folder: &Path, weights: Digest) -> Result<Self> {
+        let read = || -> Result<Architecture> {
+            let mut config: serde_json::Map<String, Value> = read_json(&folder.join(CONFIG))?;
+            if folder.join(PREPROCESSOR).exists() {
+                config.extend(read_json::<serde_json::Map<String, Value>>(&folder.join(PREPROCESSOR))?);
+            }
+            let (file, names) = open_weights(folder)?;
+            let depth = names.keys().filter_map(|name| block_of(name)).collect::<BTreeSet<_>>().len();
+            check_names(&names, depth)?;
+            let (kernel, positions) = (file.get(&names["patch_embed.proj.weight"])?, file.get(&names["pos_embed"])?);
+            ensure!(positions.shape().len() == 3, "its positions have the shape {:?}", positions.shape());
+            Architecture::read(&config.into(), kernel.shape(), positions.shape()[1], depth)
+        };
+        let architecture = read().with_context(|| {
+            format!("cannot use the model in {}; backbone.model takes a plain ViT, DINO or DINOv2", folder.display())
+        })?;
+        let digest = Digest::of_value(&(weights, architecture.to_config()));
+        Ok(Self { architecture, digest, folder: folder.into() })
+    }
+
+    pub fn load(&self, device: &Device) -> Result<Vit> {
+        let (file, names) = open_weights(&self.folder)?;
+        let load = |(name, stored): (String, String)| -> Result<Vec<(String, Tensor)>> {
+            let tensor = file.load(&stored, &Device::Cpu)?.to_dtype(DType::F32)?;
+            let parts = if name.contains(".qkv.") {
+                ["q", "k", "v"].into_iter().map(|part| name.replace("qkv", part)).zip(tensor.chunk(3, 0)?).collect()
+            } else if name == "pos_embed" {
+                vec![(name, positions::resize(&tensor, self.architecture.grid())?)]
+            } else {
+                vec![(name, tensor)]
+            };
+            parts.into_iter().map(|(name, part)| Ok((name, part.to_device(device)?))).collect()
+        };
+        let tensors = names.into_par_iter().map(load).collect::<Result<Vec<_>>>()?.into_iter().flatten().collect();
+        Ok(Vit { architecture: self.architecture.clone(), device: device.clone(), tensors })
+    }
+}
+
+impl Vit {
+    /// Writes the model under timm's names, as a folder that `backbone.model` takes.
+    pub fn save(&self, folder: &Path) -> Result<()> {
+        let mut tensors: HashMap<String, Tensor> = self.tensors.clone().into_iter().collect();
+        for (i, kind) in (0..self.architecture.depth).flat_map(|i| [(i, "weight"), (i, "bias")]) {
+            let name = |part: &str| format!("blocks.{i}.attn.{part}.{kind}");
+            let parts: Vec<Tensor> =
+                ["q", "k", "v"].into_iter().filter_map(|part| tensors.remove(&name(part))).collect();
+            tensors.insert(name("qkv"), Tensor::cat(&parts, 0)?);
+        }
+        candle_core::safetensors::save(&tensors, folder.join(WEIGHTS))?;
+        Ok(fs::write(folder.join(CONFIG), serde_json::to_string_pretty(&self.architecture.to_config())?)?)
+    }
+}

@@ -1,0 +1,190 @@
+//! Finding the model that `backbone.model` names, and downloading it where needed.
+
+use std::env;
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::sync::mpsc::{self, Sender};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use hf_hub::progress::{DownloadEvent, Progress, ProgressEvent, ProgressHandler};
+use hf_hub::{HFClientSync, HFError, HFResult};
+use sha2::{Digest as _, Sha256};
+
+use super::Checkpoint;
+use super::checkpoint::{CONFIG, PREPROCESSOR, WEIGHTS};
+use crate::progress::Reporter;
+use crate::store::{Cache, Digest};
+
+struct Pinned {
+    name: &'static str,
+    id: &'static str,
+    revision: &'static str,
+    sha256: &'static str,
+    /// Whether int8 keeps a mean cosine of 0.997 to f32 on real photos.
+    int8: bool,
+}
+
+const PINNED: [Pinned; 3] = [
+    Pinned {
+        name: "dino-vitb16",
+        id: "timm/vit_base_patch16_224.dino",
+        revision: "4735e392aa9f07d74d9aa296f7be800da73699df",
+        sha256: "93181583427d6de3e18ab0e6ee4df35736cfc51a3c1bf9ae0e9b53b1316598dc",
+        int8: true,
+    },
+    Pinned {
+        name: "dinov2-base",
+        id: "facebook/dinov2-base",
+        revision: "f9e44c814b77203eaa57a6bdbbd535f21ede1415",
+        sha256: "d73036b56966966d07975d696bde331762f37297e2f095de8cea0040c3aa0841",
+        int8: false,
+    },
+    Pinned {
+        name: "dinov2-small",
+        id: "facebook/dinov2-small",
+        revision: "ed25f3a31f01632728cabb09d1542f84ab7b0056",
+        sha256: "ae1e99fcefd534ed978cdeb8326f08030c96e28b7a81ffcbc98a857c84d14be1",
+        int8: false,
+    },
+];
+
+fn pinned(model: &str) -> Option<&'static Pinned> {
+    PINNED.iter().find(|pinned| model == pinned.name || model == pinned.id)
+}
+
+pub fn is_verified_in_int8(model: &str) -> bool {
+    pinned(model).is_some_and(|pinned| pinned.int8)
+}
+
+impl Checkpoint {
+    /// Whether `model` is a folder on this machine, and not a name on the hub.
+    pub fn is_local(model: &str) -> bool {
+        pinned(model).is_none() && Path::new(model).is_dir()
+    }
+
+    /// Opens a built-in name, a local folder or a hub id. The network is used only for what is not on disk.
+    pub fn find(model: &str, cache: &Cache, reporter: &dyn Reporter) -> Result<Self> {
+        if Self::is_local(model) {
+            return Self::in_folder(Path::new(model), cache);
+        }
+        let pin = pinned(model);
+        let (id, revision) = pin.map_or((model, "main"), |pin| (pin.id, pin.revision));
+        ensure!(
+            id.split('/').count() == 2 && id.starts_with(char::is_alphanumeric),
+            "backbone.model is `{model}`, which is not a folder, a hub id (owner/name) or one of {}",
+            PINNED.map(|pinned| pinned.name).join(", ")
+        );
+        let repository = Repository { id, revision, reporter };
+        let download = || -> Result<PathBuf> {
+            let config: serde_json::Value = crate::store::read_json(&repository.get(CONFIG)?)?;
+            if pin.is_none() && config.get("model_type").is_some() {
+                // Transformers keeps the pixel statistics in a file of their own, which a model may lack.
+                match repository.get(PREPROCESSOR) {
+                    Err(error) if !matches!(error.downcast_ref(), Some(HFError::EntryNotFound { .. })) => bail!(error),
+                    _ => {}
+                }
+            }
+            repository.get(WEIGHTS)
+        };
+        let weights = download().with_context(|| {
+            format!(
+                "cannot download {id} from the Hugging Face hub; check the name, the connection and HF_HUB_OFFLINE, \
+                 or set backbone.model to a folder that holds its {WEIGHTS} and {CONFIG}"
+            )
+        })?;
+        let digest = sha256(&weights, cache)?;
+        if let Some(pin) = pin.filter(|pin| digest.to_string() != pin.sha256) {
+            let file = weights.canonicalize()?;
+            bail!("the weights of {} fail their checksum; delete {} to download them again", pin.name, file.display());
+        }
+        Self::open(weights.parent().context("the weights are in no folder")?, digest)
+    }
+
+    pub fn in_folder(folder: &Path, cache: &Cache) -> Result<Self> {
+        let weights = folder.join(WEIGHTS);
+        ensure!(weights.is_file(), "{} holds no {WEIGHTS}; a model's folder needs that and {CONFIG}", folder.display());
+        Self::open(folder, sha256(&weights, cache)?)
+    }
+}
+
+fn sha256(path: &Path, cache: &Cache) -> Result<Digest> {
+    let memo = cache.memo(path);
+    let digests = memo.digests(path, || {
+        // SAFETY: nothing writes to a weights file while a run reads it.
+        let bytes = unsafe { memmap2::Mmap::map(&File::open(path)?) }?;
+        Ok(vec![Digest(Sha256::digest(&bytes[..]).into())])
+    })?;
+    memo.save();
+    Ok(digests[0])
+}
+
+struct Repository<'a> {
+    id: &'a str,
+    revision: &'a str,
+    reporter: &'a dyn Reporter,
+}
+
+enum Event {
+    Bytes { done: u64, total: u64 },
+    Finished(HFResult<PathBuf>),
+}
+
+struct Forward(Sender<Event>);
+
+impl ProgressHandler for Forward {
+    fn on_progress(&self, event: &ProgressEvent) {
+        let (done, total) = match event {
+            ProgressEvent::Download(DownloadEvent::Progress { files }) => {
+                files.iter().fold((0, 0), |sum, file| (sum.0 + file.bytes_completed, sum.1 + file.total_bytes))
+            }
+            ProgressEvent::Download(DownloadEvent::AggregateProgress { bytes_completed, total_bytes, .. }) => {
+                (*bytes_completed, *total_bytes)
+            }
+            _ => return,
+        };
+        // The receiver is gone only after a timeout, when nobody waits for this download.
+        let _ = self.0.send(Event::Bytes { done, total });
+    }
+}
+
+impl Repository<'_> {
+    fn get(&self, file: &'static str) -> Result<PathBuf> {
+        let (owner, name) = hf_hub::split_id(self.id);
+        let (repository, revision) = (HFClientSync::new()?.model(owner, name), self.revision.to_string());
+        let on_disk = repository.download_file().filename(file).revision(&revision).local_files_only(true).send();
+        let offline =
+            env::var("HF_HUB_OFFLINE").is_ok_and(|on| ["1", "true", "yes", "on"].contains(&&*on.to_lowercase()));
+        if on_disk.is_ok() || offline {
+            return Ok(on_disk?);
+        }
+
+        // hf-hub has no timeout, so it runs on a thread that is left behind if it stalls.
+        let (sender, events) = mpsc::channel();
+        std::thread::spawn(move || {
+            let progress = Progress::new(Forward(sender.clone()));
+            let _ = sender.send(Event::Finished(
+                repository.download_file().filename(file).revision(revision).progress(progress).send(),
+            ));
+        });
+        let seconds = env::var("HF_HUB_DOWNLOAD_TIMEOUT").ok().and_then(|text| text.parse().ok()).unwrap_or(60);
+        let (mut shown, mut most, mut moved) = (None, 0, std::time::Instant::now());
+        let result = loop {
+            match events.recv_timeout(Duration::from_secs(seconds).saturating_sub(moved.elapsed())) {
+                Ok(Event::Finished(result)) => break result.map_err(Into::into),
+                Ok(Event::Bytes { done, total }) if done > most && file == WEIGHTS => {
+                    (most, moved) = (done, std::time::Instant::now());
+                    let megabytes = (done / 1_000_000) as usize;
+                    match shown.replace(megabytes) {
+                        None => self.reporter.begin("download, MB", megabytes, (total / 1_000_000) as usize),
+                        Some(before) => self.reporter.advance(megabytes - before),
+                    }
+                }
+                Ok(Event::Bytes { .. }) => {}
+                Err(_) => break Err(anyhow::anyhow!("nothing arrived for {seconds} s (HF_HUB_DOWNLOAD_TIMEOUT)")),
+            }
+        };
+        self.reporter.end();
+        result
+    }
+}

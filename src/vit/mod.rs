@@ -1,0 +1,104 @@
+//! One vision transformer for DINO, DINOv2 and plain ViT checkpoints.
+//!
+//! It runs in two parts: a frozen [`Prefix`] from pixels to stored tokens, and the remaining blocks, which may be
+//! trained, from those tokens to a feature.
+
+mod architecture;
+mod block;
+mod checkpoint;
+mod hub;
+mod positions;
+mod prefix;
+
+use std::collections::BTreeMap;
+
+use candle_core::{Device, IndexOp, Result, Tensor};
+
+pub use architecture::Architecture;
+use block::{Block, BlockWeights};
+pub use checkpoint::Checkpoint;
+pub use hub::is_verified_in_int8;
+pub use prefix::Prefix;
+
+use crate::config::Precision;
+use crate::kernels::{LayerNorm, TokenBatch, Tokens, unit};
+
+/// The weights, in f32, under timm's names but with `attn.qkv` apart as `attn.q`, `attn.k` and `attn.v`.
+#[derive(Clone)]
+pub struct Vit {
+    pub architecture: Architecture,
+    pub device: Device,
+    tensors: BTreeMap<String, Tensor>,
+}
+
+impl Vit {
+    fn tensor(&self, name: &str) -> Result<Tensor> {
+        self.tensors.get(name).cloned().ok_or_else(|| candle_core::Error::msg(format!("the model has no `{name}`")))
+    }
+
+    fn norm(&self, name: &str) -> Result<LayerNorm> {
+        let (gain, shift) = (self.tensor(&format!("{name}.weight"))?, self.tensor(&format!("{name}.bias"))?);
+        Ok(LayerNorm { gain, shift, epsilon: self.architecture.epsilon })
+    }
+
+    fn block(&self, index: usize) -> BlockWeights<'_> {
+        BlockWeights { vit: self, index }
+    }
+
+    /// The tensors that train when blocks from `first` on are unfrozen. The keys' bias is not among them: it adds the
+    /// same to every score, and the softmax cancels it.
+    pub fn tunable(&self, first: usize) -> impl Iterator<Item = (&String, &Tensor)> {
+        self.tensors.iter().filter(move |(name, _)| block_of(name) >= Some(first) && !name.ends_with("attn.k.bias"))
+    }
+
+    /// This model with some of its tensors replaced.
+    pub fn with(&self, tensors: impl IntoIterator<Item = (String, Tensor)>) -> Self {
+        let mut vit = self.clone();
+        vit.tensors.extend(tensors);
+        vit
+    }
+
+    /// The unit-length CLS features of `tokens`, which are the input of block `first`.
+    pub fn features(&self, tokens: &[Tokens], first: usize) -> Result<Tensor> {
+        let last = self.architecture.last_block();
+        let cls = if first == last {
+            self.block(last).cls_row(&TokenBatch::Stored(tokens, &self.device))?
+        } else {
+            let x =
+                (first..last).try_fold(Tokens::raw(tokens, &self.device)?, |x, i| self.block(i).full()?.forward(&x))?;
+            self.block(last).cls_row(&TokenBatch::Live(&x, self.architecture.epsilon))?
+        };
+        unit(&self.norm("norm")?.forward(&cls)?)
+    }
+
+    pub fn patch_head(&self, pool: usize, precision: Precision) -> Result<PatchHead> {
+        let block = self.block(self.architecture.last_block()).full()?.frozen(precision)?;
+        Ok(PatchHead { block, norm: self.norm("norm")?, grid: self.architecture.grid(), pool })
+    }
+}
+
+/// The block that the tensor of this name belongs to.
+pub fn block_of(name: &str) -> Option<usize> {
+    name.strip_prefix("blocks.")?.split('.').next()?.parse().ok()
+}
+
+/// The whole last block, for the patch tokens.
+pub struct PatchHead {
+    block: Block,
+    norm: LayerNorm,
+    grid: usize,
+    pool: usize,
+}
+
+impl PatchHead {
+    /// Unit-length patch features, `(images, patches, width)`, averaged over squares of `pool` x `pool`.
+    pub fn forward(&self, tokens: &[Tokens]) -> Result<Tensor> {
+        let x = self.norm.forward(&self.block.forward(&Tokens::raw(tokens, self.norm.gain.device())?)?)?;
+        let ((images, _, width), side) = (x.dims3()?, self.grid / self.pool);
+        let grid = x.i((.., 1..))?.reshape((images, self.grid, self.grid, width))?.permute((0, 3, 1, 2))?;
+        unit(&grid.avg_pool2d(self.pool)?.reshape((images, width, side * side))?.transpose(1, 2)?.contiguous()?)
+    }
+}
+
+#[cfg(test)]
+pub mod tests;
