@@ -5,7 +5,7 @@ use rayon::prelude::*;
 use rten_gemm::{GemmExecutor, GemmInputA, GemmInputB, GemmUninitOptions, PackedBMatrix, QuantParams};
 use rten_simd::{SimdOp, SimdUnaryOp};
 use rten_tensor::Matrix;
-use rten_vecmath::{Gelu, MinMax, Quantize};
+use rten_vecmath::{Gelu, MinMax};
 
 use super::linear::Then;
 use super::matmul::SHAPES_AGREE;
@@ -27,15 +27,25 @@ pub(super) struct Int8Weights {
     bias: Vec<f32>,
 }
 
+/// The nearest integer's low bits, which adding 1.5 * 2^23 leaves at the foot of the mantissa.
+#[inline(always)]
+fn round(value: f32) -> u32 {
+    (value + 12_582_912.0).to_bits()
+}
+
 /// Rounds `values` to signed steps of at most `limit`, and returns the size of a step.
 #[inline(always)]
 pub(super) fn to_steps(values: &[f32], limit: f32, steps: &mut [i8]) -> f32 {
     // Magnitudes order as their bits do, and an integer maximum vectorises.
-    let largest = f32::from_bits(values.iter().map(|value| value.abs().to_bits()).max().unwrap_or(0));
-    let scale = (largest / limit).max(f32::MIN_POSITIVE);
+    let mut largest = 0;
+    for value in values {
+        largest = value.abs().to_bits().max(largest);
+    }
+    let scale = (f32::from_bits(largest) / limit).max(f32::MIN_POSITIVE);
     let inverse = scale.recip();
-    // Adding 1.5 * 2^23 leaves the nearest integer in the low bits.
-    steps.iter_mut().zip(values).for_each(|(step, value)| *step = (value * inverse + 12_582_912.0).to_bits() as i8);
+    for (step, value) in steps.iter_mut().zip(values) {
+        *step = round(value * inverse) as i8;
+    }
     scale
 }
 
@@ -81,7 +91,9 @@ impl Int8Weights {
                         *value = value.to_bits() as i32 as f32 * (row_scale * scale) + bias;
                     }
                     if let Then::Add(residual) = &then {
-                        row.iter_mut().zip(&residual[i * outputs..]).for_each(|(value, other)| *value += other);
+                        for (value, other) in row.iter_mut().zip(&residual[i * outputs..]) {
+                            *value += other;
+                        }
                     }
                 },
             );
@@ -93,19 +105,24 @@ impl Int8Weights {
     }
 }
 
-/// Each row as 256 steps from its least to its greatest value, with the size of a step and the step that is zero.
+/// Each row in steps from its least to its greatest value, with the size of a step and the step that is zero.
 fn quantise(x: &[f32], width: usize) -> (Vec<u8>, Vec<f32>, Vec<u8>) {
-    let mut steps = Vec::with_capacity(x.len());
-    let (scales, zeros) = (x.chunks_exact(width).zip(steps.spare_capacity_mut().chunks_exact_mut(width)))
-        .map(|(row, steps)| {
-            let (least, greatest) = MinMax::new(row).dispatch();
-            let scale = ((greatest.max(0.0) - least.min(0.0)) / 255.0).max(f32::MIN_POSITIVE);
-            let zero = (-least / scale).round() as u8;
-            Quantize::new(row, steps, scale.recip(), zero).dispatch();
-            (scale, zero)
-        })
-        .unzip();
-    // SAFETY: every row was quantised.
-    unsafe { steps.set_len(x.len()) };
+    let mut steps = vec![0u8; x.len()];
+    let row_to_steps = |(row, steps): (&[f32], &mut [u8])| {
+        let (least, greatest) = MinMax::new(row).dispatch();
+        // One step is kept spare, since zero is rounded to a step too.
+        let scale = ((greatest.max(0.0) - least.min(0.0)) / 254.0).max(f32::MIN_POSITIVE);
+        let (inverse, zero) = (scale.recip(), (-least / scale).ceil() as u8);
+        vectorised(
+            #[inline(always)]
+            move || {
+                for (step, value) in steps.iter_mut().zip(row) {
+                    *step = (round(value * inverse) as u8).wrapping_add(zero);
+                }
+            },
+        );
+        (scale, zero)
+    };
+    let (scales, zeros) = x.chunks_exact(width).zip(steps.chunks_exact_mut(width)).map(row_to_steps).unzip();
     (steps, scales, zeros)
 }

@@ -5,8 +5,8 @@ use rten_gemm::{BiasVector, GemmExecutor, GemmInputA, GemmOptions};
 
 use super::gelu::gelu_in_place;
 use super::int8::Int8Weights;
-use super::matmul::{Packed, SHAPES_AGREE};
-use super::{Operand, gelu, matmul, with_values};
+use super::matmul::{Packed, SHAPES_AGREE, affine};
+use super::{Operand, gelu, with_values};
 use crate::config::Precision;
 
 pub struct Linear {
@@ -84,8 +84,11 @@ impl Linear {
         };
         let out = match &self.form {
             Form::Tensors { weight, bias } => {
-                let rows = x.to_dtype(weight.dtype())?.reshape(((), inputs))?;
-                let y = matmul(&rows, &weight.t()?)?.broadcast_add(bias)?.reshape(shape)?;
+                let x = x.to_dtype(weight.dtype())?;
+                let y = match x.rank() {
+                    2 => affine(&x, weight, bias)?,
+                    _ => affine(&x.reshape(((), inputs))?, weight, bias)?.reshape(shape)?,
+                };
                 return match then {
                     Then::Nothing => Ok(y),
                     Then::Gelu => gelu(&y),

@@ -2,7 +2,7 @@
 
 use std::mem::MaybeUninit;
 
-use candle_core::{CpuStorage, CustomOp2, Layout, Result, Shape, Tensor};
+use candle_core::{CpuStorage, CustomOp2, CustomOp3, Layout, Result, Shape, Tensor};
 use rayon::prelude::*;
 use rten_gemm::{GemmExecutor, GemmInputA, GemmInputB, GemmUninitOptions, PackedBMatrix};
 use rten_tensor::Matrix;
@@ -71,6 +71,11 @@ pub fn matmul(a: &Tensor, b: &Tensor) -> Result<Tensor> {
     if super::on_cpu(a) { a.apply_op2(b, Matmul) } else { a.matmul(b) }
 }
 
+/// `x weight' + bias`, for a matrix `x`. One node in place of four spares the backward pass as many copies.
+pub(super) fn affine(x: &Tensor, weight: &Tensor, bias: &Tensor) -> Result<Tensor> {
+    if super::on_cpu(x) { x.apply_op3(weight, bias, Affine) } else { x.matmul(&weight.t()?)?.broadcast_add(bias) }
+}
+
 struct Matmul;
 
 fn operand<'a>(values: &'a [f32], layout: &Layout, index: usize) -> Operand<'a> {
@@ -109,5 +114,48 @@ impl CustomOp2 for Matmul {
             false => matmul(&grad.t()?, &a.detach())?.t(),
         };
         Ok((a.track_op().then(for_a).transpose()?, b.track_op().then(for_b).transpose()?))
+    }
+}
+
+struct Affine;
+
+impl CustomOp3 for Affine {
+    fn name(&self) -> &'static str {
+        "affine"
+    }
+
+    fn cpu_fwd(
+        &self,
+        x: &CpuStorage,
+        x_at: &Layout,
+        weight: &CpuStorage,
+        weight_at: &Layout,
+        bias: &CpuStorage,
+        bias_at: &Layout,
+    ) -> Result<(CpuStorage, Shape)> {
+        let ((mut out, shape), bias) =
+            (Matmul.cpu_fwd(x, x_at, weight, &weight_at.transpose(0, 1)?)?, super::contiguous(bias, bias_at)?);
+        if let CpuStorage::F32(out) = &mut out {
+            out.chunks_exact_mut(bias.len())
+                .for_each(|row| row.iter_mut().zip(bias).for_each(|(value, bias)| *value += bias));
+        }
+        Ok((out, shape))
+    }
+
+    fn bwd(
+        &self,
+        x: &Tensor,
+        weight: &Tensor,
+        bias: &Tensor,
+        _: &Tensor,
+        grad: &Tensor,
+    ) -> Result<(Option<Tensor>, Option<Tensor>, Option<Tensor>)> {
+        let column_sums =
+            || matmul(&Tensor::ones((1, grad.dim(0)?), grad.dtype(), grad.device())?, grad)?.flatten_all();
+        Ok((
+            x.track_op().then(|| matmul(grad, &weight.detach())).transpose()?,
+            weight.track_op().then(|| matmul(&grad.t()?, &x.detach())).transpose()?,
+            bias.track_op().then(column_sums).transpose()?,
+        ))
     }
 }

@@ -63,7 +63,7 @@ impl Attend {
                 let x = image.decode(0, scratch);
                 let own: Vec<&[f32]> =
                     (0..heads).map(|head| &vectors[(head * images + i) * width..][..width]).collect();
-                let mut scores = Scores { vectors: &own, x }.dispatch();
+                let mut scores = Scores { vectors: &own.concat(), x, width }.dispatch();
                 coefficients(i, &mut scores);
                 (WeightedSums { coefficients: &scores, x, width }.dispatch(), scores)
             })
@@ -102,12 +102,24 @@ impl CustomOp1 for Attend {
 }
 
 // A dozen heads are too few rows for a general matmul, which would spend longer packing the tokens than multiplying
-// them. These two kernels work on tiles of 4 x 3 vector registers; a tile past an edge repeats the last row.
+// them. These two kernels work on tiles of 4 x 3 vector registers.
+
+/// `N` rows of `values` from `first`, with their numbers. Past the end, the last row repeats.
+#[inline(always)]
+fn tile<const N: usize>(values: &[f32], width: usize, first: usize) -> ([usize; N], [&[f32]; N]) {
+    let (mut numbers, mut rows, last) = ([0; N], [values; N], values.len() / width - 1);
+    for i in 0..N {
+        numbers[i] = (first + i).min(last);
+        rows[i] = &values[numbers[i] * width..][..width];
+    }
+    (numbers, rows)
+}
 
 /// `(heads, tokens)` dot products.
 struct Scores<'a> {
-    vectors: &'a [&'a [f32]],
+    vectors: &'a [f32],
     x: &'a [f32],
+    width: usize,
 }
 
 impl SimdOp for Scores<'_> {
@@ -115,15 +127,13 @@ impl SimdOp for Scores<'_> {
 
     #[inline(always)]
     fn eval<I: Isa>(self, isa: I) -> Vec<f32> {
-        let (ops, heads, width) = (isa.f32(), self.vectors.len(), self.vectors[0].len());
+        let (ops, heads, width) = (isa.f32(), self.vectors.len() / self.width, self.width);
         let (tokens, whole) = (self.x.len() / width, width - width % ops.len());
         let mut out = vec![0f32; heads * tokens];
         for token in (0..tokens).step_by(3) {
-            let columns = [0, 1, 2].map(|t| (token + t).min(tokens - 1));
-            let xs = columns.map(|t| &self.x[t * width..][..width]);
+            let (columns, xs) = tile::<3>(self.x, width, token);
             for head in (0..heads).step_by(4) {
-                let rows = [0, 1, 2, 3].map(|h| (head + h).min(heads - 1));
-                let vs = rows.map(|h| &self.vectors[h][..width]);
+                let (rows, vs) = tile::<4>(self.vectors, width, head);
                 let mut sums = [[ops.zero(); 3]; 4];
                 for at in (0..whole).step_by(ops.len()) {
                     for h in 0..4 {
@@ -164,11 +174,10 @@ impl SimdOp for WeightedSums<'_> {
         let mut out = vec![0f32; heads * width];
         for at in (0..whole).step_by(3 * ops.len()) {
             for head in (0..heads).step_by(4) {
-                let rows = [0, 1, 2, 3].map(|h| (head + h).min(heads - 1));
-                let coefficients = rows.map(|h| &self.coefficients[h * tokens..][..tokens]);
+                let (rows, coefficients) = tile::<4>(self.coefficients, tokens, head);
                 let mut sums = [[ops.zero(); 3]; 4];
                 for (token, x) in self.x.chunks_exact(width).enumerate() {
-                    let x = ops.load_many::<3>(&x[at..]);
+                    let x = [ops.load(&x[at..]), ops.load(&x[at + ops.len()..]), ops.load(&x[at + 2 * ops.len()..])];
                     for h in 0..4 {
                         let coefficient = ops.splat(coefficients[h][token]);
                         for v in 0..3 {

@@ -13,7 +13,8 @@ impl<T, F: FnOnce() -> T> SimdOp for Inlined<F> {
     }
 }
 
-/// Compiles `work` for AVX-512, AVX2 and NEON, and picks one at run time. Mark the closure `#[inline(always)]`.
+/// Compiles `work` for AVX-512, AVX2 and NEON, and picks one at run time. Mark the closure `#[inline(always)]`,
+/// and write plain loops in it: a call that is not inlined, as `array::map` often is not, runs without them.
 #[inline(always)]
 pub fn vectorised<T>(work: impl FnOnce() -> T) -> T {
     Inlined(work).dispatch()

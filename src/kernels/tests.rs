@@ -22,6 +22,12 @@ fn matmul_equals_candles() -> Result<()> {
         let (a, b) = (variable("a", (rows, 37)), variable("b", (19, 37)));
         assert_twins(matmul(&a, &b.t()?)?, a.matmul(&b.t()?)?, &[&a, &b])?;
     }
+    let (x, weight, bias) = (variable("x", (7, 37)), variable("weight", (19, 37)), variable("bias", 19));
+    assert_twins(
+        matmul::affine(&x, &weight, &bias)?,
+        x.matmul(&weight.t()?)?.broadcast_add(&bias)?,
+        &[&x, &weight, &bias],
+    )?;
     let (a, b) = (variable("a", (5, 3, 11)), variable("b", (3, 11, 33)));
     let stacked = a.transpose(0, 1)?;
     assert_twins(matmul(&stacked, &b)?, stacked.contiguous()?.matmul(&b)?, &[&a, &b])

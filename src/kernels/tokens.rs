@@ -122,8 +122,10 @@ impl Tokens {
                 #[inline(always)]
                 || {
                     let ((groups, rest), (steps, last)) = (out.as_chunks_mut::<GROUP>(), steps.as_chunks::<GROUP>());
-                    for ((group, steps), scale) in groups.iter_mut().zip(steps).zip(scales) {
-                        *group = steps.map(|step| MaybeUninit::new(f32::from(step) * scale));
+                    for ((group, &steps), &scale) in groups.iter_mut().zip(steps).zip(scales) {
+                        for i in 0..GROUP {
+                            group[i].write(f32::from(steps[i]) * scale);
+                        }
                     }
                     for (value, step) in rest.iter_mut().zip(last) {
                         value.write(f32::from(*step) * scales[steps.len()]);

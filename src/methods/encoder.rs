@@ -16,7 +16,7 @@ pub struct Sample {
     pub view: usize,
 }
 
-pub trait Encoder {
+pub trait Encoder: Sync {
     fn device(&self) -> &Device;
     fn width(&self) -> usize;
     fn variables(&self) -> &[(String, Var)];

@@ -21,7 +21,7 @@ pub(super) const DIVERGED: &str = "training diverged; lower the learning rates (
 pub type Terms = Vec<(&'static str, Tensor)>;
 
 /// What a method adds to the loop.
-pub trait Objective {
+pub trait Objective: Sync {
     /// What it trains besides the encoder.
     fn parameters(&self) -> Vec<&Parameter>;
     fn begin_epoch(&self, epoch: usize, encoder: &dyn Encoder) -> Result<()>;
@@ -67,6 +67,11 @@ pub fn steps_per_epoch(rows: usize, batch_size: usize) -> usize {
 impl Trainer<'_> {
     /// Trains the encoder and the objective's parameters in place, from wherever an earlier run got to.
     pub fn train(&self, phase: &Phase, encoder: &dyn Encoder, objective: &dyn Objective) -> Result<Vec<Epoch>> {
+        // From inside the pool, a kernel starts at once, with no thread to wake first.
+        rayon::scope(|_| self.run(phase, encoder, objective))
+    }
+
+    fn run(&self, phase: &Phase, encoder: &dyn Encoder, objective: &dyn Objective) -> Result<Vec<Epoch>> {
         let keys = ["seed", "finetune.batch_size", "finetune.momentum", "finetune.weight_decay"];
         let ingredients =
             phase.ingredients.clone().settings(self.settings, &keys).value("schedule", (phase.epochs, phase.lr));

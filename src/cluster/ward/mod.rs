@@ -95,7 +95,9 @@ fn squared_distance(a: &[f64], b: &[f64]) -> f64 {
             let ((a, a_rest), (b, b_rest)) = (a.as_chunks::<16>(), b.as_chunks::<16>());
             let mut lanes = [0f64; 16];
             for (a, b) in a.iter().zip(b) {
-                lanes = std::array::from_fn(|i| lanes[i] + (a[i] - b[i]).powi(2));
+                for i in 0..16 {
+                    lanes[i] += (a[i] - b[i]).powi(2);
+                }
             }
             lanes.iter().sum::<f64>() + a_rest.iter().zip(b_rest).map(|(a, b)| (a - b).powi(2)).sum::<f64>()
         },
