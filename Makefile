@@ -23,7 +23,7 @@ option = $(if $(2),$(1) $(call path,$(2)))
 ARGUMENTS = $(call option,,$(PIPELINE)) $(call option,--data,$(DATA)) $(call option,--out,$(OUT)) \
 	$(foreach assignment,$(SET),--set $(call quote,$(assignment))) $(ARGS)
 
-.PHONY: run extract finetune cluster evaluate status train build test lint bench
+.PHONY: run extract finetune cluster evaluate status train build test lint bench bench-interfaces
 .NOTPARALLEL:
 
 run extract finetune cluster evaluate status: build
@@ -41,3 +41,17 @@ test:
 lint:
 	cargo fmt --check
 	cargo clippy --release --locked --all-targets -- -D warnings
+
+# The peers are installed under target/. ARGS goes to the script.
+PEERS := $(TARGET)/peers
+$(PEERS)/installed: benches/requirements.txt
+	python3 -m venv $(PEERS)
+	$(PEERS)/bin/pip install --quiet --requirement $<
+	touch $@
+
+bench: build $(PEERS)/installed
+	$(PEERS)/bin/python benches/compare.py $(TARGET)/release/newkind $(ARGS)
+
+bench-interfaces: build $(PEERS)/installed
+	cargo build --release --locked --target-dir $(TARGET) $(FEATURES) --example run
+	$(PEERS)/bin/python benches/interfaces.py $(TARGET)/release/newkind $(ARGS)

@@ -155,6 +155,25 @@ impl<'a> Shortlists<'a> {
     }
 }
 
+pub fn squared_length(point: &[f32]) -> f32 {
+    rten_simd::SimdOp::dispatch(rten_vecmath::SumSquare::new(point))
+}
+
+/// The place and value of the first least value.
+pub fn argmin(values: impl Iterator<Item = f32>) -> (usize, f32) {
+    values.enumerate().fold((0, f32::INFINITY), |best, next| if next.1 < best.1 { next } else { best })
+}
+
+/// `each` of every point's number and its dot products with all of `others`, a tile of points at a time.
+pub fn map_products<T: Send>(points: &Rows, others: &Rows, each: impl Fn(usize, &[f32]) -> T + Sync) -> Vec<T> {
+    let packed = others.operand().t().packed();
+    let tile = |(tile, values): (usize, &[f32])| {
+        let dots = product(Operand::rows(values, points.width), &packed);
+        (tile * TILE..).zip(dots.chunks_exact(others.len())).map(|(row, dots)| each(row, dots)).collect::<Vec<_>>()
+    };
+    points.values.par_chunks(TILE * points.width).enumerate().flat_map_iter(tile).collect()
+}
+
 /// Each row's `k` nearest other rows, nearest first.
 pub fn nearest_neighbours(points: &Rows, k: usize) -> Vec<Vec<usize>> {
     let mut field = Field::new(points.len(), points.mean());

@@ -1,11 +1,10 @@
 //! From clusters to named prototypes, and from prototypes back to rows.
 
 use anyhow::Result;
-use rayon::prelude::*;
 
-use super::{Labels, Rows, best_matching, partition};
-use crate::config::Clusterer;
-use crate::kernels::{Operand, product};
+use super::neighbours::{argmin, map_products};
+use super::{Clustering, Labels, Rows, best_matching};
+use crate::kernels::product;
 
 /// The temperature that turns cosines to prototypes into probabilities, as in training.
 const TEMPERATURE: f32 = 0.1;
@@ -35,41 +34,40 @@ pub fn known_first(points: &Rows, labels: &Labels, clusters: &[usize], prototype
     Ok(order)
 }
 
-/// CURE's C2P: the centroids of `count` clusters, with known class `i` in row `i`.
-pub fn clusters_to_prototypes(clusterer: Clusterer, points: &Rows, labels: &Labels, count: usize) -> Result<Rows> {
-    let clusters = partition(clusterer, points, count)?;
-    let prototypes = centroids(points, clusters.iter().copied().enumerate(), count);
+/// CURE's C2P: the clusters' centroids, with known class `i` in row `i`.
+pub fn clusters_to_prototypes(clustering: Clustering, points: &Rows, labels: &Labels) -> Result<Rows> {
+    let clusters = clustering.partition(points, labels)?;
+    let prototypes = centroids(points, clusters.iter().copied().enumerate(), clustering.count);
     Ok(prototypes.select(&known_first(points, labels, &clusters, &prototypes)?))
 }
 
 /// For each row, a prototype and its softmax probability: the one in `given`, or else the nearest.
 pub fn nearest_prototypes(points: &Rows, prototypes: &Rows, given: Option<&[usize]>) -> Vec<(usize, f32)> {
-    const BLOCK: usize = 1024;
-    let packed = prototypes.operand().t().packed();
-    let block = |(block, values): (usize, &[f32])| {
-        let cosines = product(Operand::rows(values, points.width), &packed);
-        let choose = |(i, cosines): (usize, &[f32])| {
-            let nearest = (0..cosines.len()).fold(0, |best, k| if cosines[k] > cosines[best] { k } else { best });
-            let chosen = given.map_or(nearest, |given| given[block * BLOCK + i]);
-            let weight = |cosine: &f32| ((cosine - cosines[nearest]) / TEMPERATURE).exp();
-            (chosen, weight(&cosines[chosen]) / cosines.iter().map(weight).sum::<f32>())
-        };
-        cosines.chunks_exact(prototypes.len()).enumerate().map(choose).collect::<Vec<_>>()
-    };
-    points.values.par_chunks(BLOCK * points.width).enumerate().flat_map_iter(block).collect()
+    map_products(points, prototypes, |row, cosines| {
+        let nearest = argmin(cosines.iter().map(|cosine| -cosine)).0;
+        let chosen = given.map_or(nearest, |given| given[row]);
+        let weight = |cosine: &f32| ((cosine - cosines[nearest]) / TEMPERATURE).exp();
+        (chosen, weight(&cosines[chosen]) / cosines.iter().map(weight).sum::<f32>())
+    })
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::cluster::testing::blobs;
+    use crate::config::Clusterer;
 
     #[test]
     fn known_classes_keep_their_index() {
         let points = blobs(5, 20, 16, 0.1);
         // Blobs 3 and 1 are the known classes 0 and 1.
         let of_row = (0..100).map(|row| [3, 1].iter().position(|&blob| row < 50 && blob == row % 5)).collect();
-        let prototypes = clusters_to_prototypes(Clusterer::Ward, &points, &Labels { of_row, known: 2 }, 5).unwrap();
+        let prototypes = clusters_to_prototypes(
+            Clustering { clusterer: Clusterer::Ward, count: 5, seed: 0 },
+            &points,
+            &Labels { of_row, known: 2 },
+        )
+        .unwrap();
         let chosen = nearest_prototypes(&points, &prototypes, None);
         assert_eq!((chosen[3].0, chosen[1].0), (0, 1));
         assert!((0..100).all(|row| chosen[row].0 == chosen[row % 5].0 && chosen[row].1 > 0.5));

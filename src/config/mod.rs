@@ -174,6 +174,10 @@ pub enum Method {
 #[serde(rename_all = "kebab-case")]
 pub enum Clusterer {
     Ward,
+    Kmeans,
+    SemiKmeans,
+    Gmm,
+    Spectral,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -188,6 +192,24 @@ pub enum ClusterMethod {
     Prototypes,
     C2p,
     Ward,
+    Kmeans,
+    SemiKmeans,
+    Gmm,
+    Spectral,
+}
+
+impl ClusterMethod {
+    /// The algorithm behind this method, unless it takes the trained prototypes.
+    pub fn clusterer(self) -> Option<Clusterer> {
+        match self {
+            Self::Prototypes => None,
+            Self::C2p | Self::Ward => Some(Clusterer::Ward),
+            Self::Kmeans => Some(Clusterer::Kmeans),
+            Self::SemiKmeans => Some(Clusterer::SemiKmeans),
+            Self::Gmm => Some(Clusterer::Gmm),
+            Self::Spectral => Some(Clusterer::Spectral),
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

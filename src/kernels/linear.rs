@@ -1,11 +1,11 @@
 //! A linear layer that owns its bias, its activation and the residual that follows it.
 
 use candle_core::{DType, Device, Result, Tensor};
-use rten_gemm::{BiasVector, GemmExecutor, GemmInputA, GemmOptions};
 
+use super::bf16::Bf16Weights;
 use super::gelu::gelu_in_place;
 use super::int8::Int8Weights;
-use super::matmul::{Packed, SHAPES_AGREE, affine};
+use super::matmul::{Packed, accumulate, add_to_rows, affine};
 use super::{Operand, gelu, with_values};
 use crate::config::Precision;
 
@@ -22,6 +22,10 @@ enum Form {
     },
     F32 {
         weight: Packed,
+        bias: Vec<f32>,
+    },
+    Bf16 {
+        weight: Bf16Weights,
         bias: Vec<f32>,
     },
     Int8(Int8Weights),
@@ -49,6 +53,10 @@ impl Linear {
             (true, Precision::F32) => Form::F32 {
                 weight: with_values(&weight, |w| Operand::rows(w, inputs).t().packed())?,
                 bias: bias.to_vec1()?,
+            },
+            (true, Precision::Bf16) => match with_values(&weight, |w| Bf16Weights::new(w, inputs))? {
+                Some(weight) => Form::Bf16 { weight, bias: bias.to_vec1()? },
+                None => candle_core::bail!("this processor has no bf16 instructions; set extract.precision=f32"),
             },
             (true, Precision::Int8) => {
                 let bias = bias.to_vec1()?;
@@ -97,7 +105,15 @@ impl Linear {
             }
             Form::F32 { weight, bias } => {
                 let then = on_values()?;
-                with_values(x, |x| fused(Operand::rows(x, inputs), weight, bias, then))?
+                with_values(x, |x| {
+                    around_product(x.len() / inputs, bias, then, |out| {
+                        accumulate(Operand::rows(x, inputs), weight, out)
+                    })
+                })?
+            }
+            Form::Bf16 { weight, bias } => {
+                let then = on_values()?;
+                with_values(x, |x| around_product(x.len() / inputs, bias, then, |out| weight.accumulate(x, out)))?
             }
             Form::Int8(weights) => {
                 let then = on_values()?;
@@ -116,14 +132,17 @@ fn dtype(precision: Precision) -> DType {
     }
 }
 
-fn fused(x: Operand, weight: &Packed, bias: &[f32], then: Then<Vec<f32>>) -> Vec<f32> {
-    let (x, activate) = (GemmInputA::Unpacked(x.0), matches!(then, Then::Gelu));
-    let (mut out, beta) = match then {
-        Then::Add(residual) => (residual, 1.0),
-        _ => (vec![0.0; x.rows() * bias.len()], 0.0),
+/// Starts the output at the bias and any residual, has `accumulate` add the product to it, and activates it.
+fn around_product(rows: usize, bias: &[f32], then: Then<Vec<f32>>, accumulate: impl FnOnce(&mut [f32])) -> Vec<f32> {
+    let activate = matches!(then, Then::Gelu);
+    let mut out = match then {
+        Then::Add(mut residual) => {
+            add_to_rows(&mut residual, bias);
+            residual
+        }
+        _ => bias.repeat(rows),
     };
-    let options = GemmOptions { beta, bias: Some(BiasVector::Row(bias)), ..Default::default() };
-    GemmExecutor::<f32>::new().gemm(&mut out, x, weight.into(), options).expect(SHAPES_AGREE);
+    accumulate(&mut out);
     if activate {
         gelu_in_place(&mut out);
     }

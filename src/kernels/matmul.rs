@@ -4,14 +4,14 @@ use std::mem::MaybeUninit;
 
 use candle_core::{CpuStorage, CustomOp2, CustomOp3, Layout, Result, Shape, Tensor};
 use rayon::prelude::*;
-use rten_gemm::{GemmExecutor, GemmInputA, GemmInputB, GemmUninitOptions, PackedBMatrix};
+use rten_gemm::{GemmExecutor, GemmInputA, GemmInputB, GemmOptions, GemmUninitOptions, PackedBMatrix};
 use rten_tensor::Matrix;
 
 pub(super) const SHAPES_AGREE: &str = "the caller sized the operands of this product";
 
 /// A matrix that borrows its values.
 #[derive(Clone, Copy)]
-pub struct Operand<'a>(pub(super) Matrix<'a, f32>);
+pub struct Operand<'a>(Matrix<'a, f32>);
 
 impl<'a> Operand<'a> {
     /// All of `values`, in rows of `width`.
@@ -33,7 +33,7 @@ impl<'a> Operand<'a> {
     }
 }
 
-pub struct Packed(pub(super) PackedBMatrix<f32>);
+pub struct Packed(PackedBMatrix<f32>);
 
 impl<'a> From<Operand<'a>> for GemmInputB<'a, f32> {
     fn from(operand: Operand<'a>) -> Self {
@@ -64,6 +64,18 @@ pub fn product<'a>(a: Operand, b: impl Into<GemmInputB<'a, f32>>) -> Vec<f32> {
     // SAFETY: the product wrote all `len` values.
     unsafe { out.set_len(len) };
     out
+}
+
+/// Adds `a b` to `out`.
+pub(super) fn accumulate(a: Operand, b: &Packed, out: &mut [f32]) {
+    let options = GemmOptions { beta: 1.0, ..Default::default() };
+    GemmExecutor::<f32>::new().gemm(out, GemmInputA::Unpacked(a.0), b.into(), options).expect(SHAPES_AGREE);
+}
+
+pub(super) fn add_to_rows(values: &mut [f32], bias: &[f32]) {
+    for row in values.chunks_exact_mut(bias.len()) {
+        row.iter_mut().zip(bias).for_each(|(value, bias)| *value += bias);
+    }
 }
 
 /// The product of two matrices, or of two equally long stacks of them. Either may be strided.
@@ -136,8 +148,7 @@ impl CustomOp3 for Affine {
         let ((mut out, shape), bias) =
             (Matmul.cpu_fwd(x, x_at, weight, &weight_at.transpose(0, 1)?)?, super::contiguous(bias, bias_at)?);
         if let CpuStorage::F32(out) = &mut out {
-            out.chunks_exact_mut(bias.len())
-                .for_each(|row| row.iter_mut().zip(bias).for_each(|(value, bias)| *value += bias));
+            add_to_rows(out, bias);
         }
         Ok((out, shape))
     }

@@ -4,6 +4,7 @@
 //! device and keeps every gradient.
 
 mod attention;
+mod bf16;
 mod composed;
 mod device;
 mod gelu;
@@ -21,6 +22,7 @@ mod tokens;
 use candle_core::{CpuStorage, DType, Layout, Result, Storage, Tensor};
 
 pub use attention::attention;
+pub use bf16::has_bf16_dot_product;
 pub use device::{open_device, reuse_freed_buffers};
 pub use gelu::gelu;
 pub use int8::has_int8_dot_product;

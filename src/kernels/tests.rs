@@ -51,9 +51,12 @@ fn fused_norm_and_attention_equal_their_twins() -> Result<()> {
 
 #[test]
 fn frozen_layers_equal_the_plain_one_whatever_the_batch() -> Result<()> {
-    let layer = || Linear::new(random("weight", (45, 1100)), random("bias", 45));
-    let (x, residual) = (random("x", (3, 7, 1100)), random("residual", (3, 7, 45)));
-    for (precision, tolerance) in [(Precision::F32, 1e-5), (Precision::F16, 5e-3), (Precision::Int8, 0.025)] {
+    let layer = || Linear::new(random("weight", (59, 1101)), random("bias", 59));
+    let (x, residual) = (random("x", (3, 7, 1101)), random("residual", (3, 7, 59)));
+    let bf16 = has_bf16_dot_product().then_some((Precision::Bf16, 5e-3));
+    for (precision, tolerance) in
+        [(Precision::F32, 1e-5), (Precision::F16, 5e-3), (Precision::Int8, 0.025)].into_iter().chain(bf16)
+    {
         let frozen = layer().frozen(precision)?;
         let f32 = |y: Tensor| y.to_dtype(candle_core::DType::F32);
         assert_close(&f32(frozen.forward(&x)?)?, &layer().forward(&x)?, tolerance);

@@ -13,8 +13,8 @@ use super::context::{Context, Selection};
 use super::extract::CLS;
 use super::finetune::{EMBEDDINGS, TRAINED_PROTOTYPES, load_prototypes, save_prototypes};
 use super::{Stage, published};
-use crate::cluster::{Rows, centroids, estimate_classes, known_first, nearest_prototypes, partition};
-use crate::config::{ClusterMethod, Clusterer, Settings};
+use crate::cluster::{Clustering, Labels, Rows, centroids, estimate_classes, known_first, nearest_prototypes};
+use crate::config::{ClusterMethod, Settings};
 use crate::store::{Ingredients, State, Step, read_json, tables, write_json};
 
 pub const ASSIGNMENTS: &str = "assignments.parquet";
@@ -77,22 +77,23 @@ pub fn estimate(context: &Context, ingredients: Ingredients) -> Result<usize> {
 }
 
 pub fn ingredients(settings: &Settings, state: &State) -> Ingredients {
-    (Ingredients::of("cluster").code(env!("NEWKIND_CLUSTER_CODE")).settings(settings, &["classes", "cluster."]))
+    (Ingredients::of("cluster").code(env!("NEWKIND_CLUSTER_CODE")).settings(settings, &["classes", "seed", "cluster."]))
         .input("finetune's result", published(state, Stage::Finetune, &[EMBEDDINGS, TRAINED_PROTOTYPES]))
 }
 
 /// Each row's cluster, and the clusters' prototypes.
-fn find_clusters(context: &Context, points: &Rows) -> Result<(Vec<usize>, Rows)> {
-    let (classes, method) = (context.settings.classes.settled(), context.settings.cluster.method.settled());
-    let prototypes = if method == ClusterMethod::Prototypes {
-        load_prototypes(&context.out.join(TRAINED_PROTOTYPES))?
-    } else {
-        let clusters = partition(Clusterer::Ward, points, classes)?;
-        let prototypes = centroids(points, clusters.iter().copied().enumerate(), classes);
-        if method == ClusterMethod::Ward {
-            return Ok((clusters, prototypes));
+fn find_clusters(context: &Context, points: &Rows, labels: &Labels) -> Result<(Vec<usize>, Rows)> {
+    let (count, method) = (context.settings.classes.settled(), context.settings.cluster.method.settled());
+    let prototypes = match method.clusterer() {
+        None => load_prototypes(&context.out.join(TRAINED_PROTOTYPES))?,
+        Some(clusterer) => {
+            let clusters = Clustering { clusterer, count, seed: context.settings.seed }.partition(points, labels)?;
+            let prototypes = centroids(points, clusters.iter().copied().enumerate(), count);
+            if method != ClusterMethod::C2p {
+                return Ok((clusters, prototypes));
+            }
+            prototypes
         }
-        prototypes
     };
     Ok((nearest_prototypes(points, &prototypes, None).into_iter().map(|(cluster, _)| cluster).collect(), prototypes))
 }
@@ -121,7 +122,7 @@ fn name_clusters(readable: &Selection, clusters: &[usize], mut order: Vec<usize>
 
 pub fn compute(context: &Context, folder: &Path) -> Result<()> {
     let (readable, points) = (context.readable()?, tables::read_embeddings(&context.out.join(EMBEDDINGS))?);
-    let (clusters, prototypes) = find_clusters(context, &points)?;
+    let (clusters, prototypes) = find_clusters(context, &points, &readable.labels)?;
     let (categories, order) =
         name_clusters(&readable, &clusters, known_first(&points, &readable.labels, &clusters, &prototypes)?);
     let mut category_of = vec![0; prototypes.len()];

@@ -5,7 +5,7 @@ use rand::seq::SliceRandom;
 
 use super::context::{Context, Selection};
 use crate::config::{Auto, ByteSize, ClusterMethod, DeviceChoice, Method, Precision, Settings, spelling};
-use crate::kernels::{has_int8_dot_product, open_device, seeded};
+use crate::kernels::{has_bf16_dot_product, has_int8_dot_product, open_device, seeded};
 use crate::methods::{Facts, registered};
 use crate::store::{Cache, Digest, State};
 use crate::vit::{Checkpoint, is_verified_in_int8};
@@ -31,12 +31,13 @@ fn settle_machine(settings: &mut Settings, cache: &Cache, state: &State) -> Resu
         (settings.device.settled(), has_int8_dot_product() && is_verified_in_int8(&settings.backbone.model));
     let precision = settings.extract.precision.settle(match device {
         DeviceChoice::Cpu if int8_will_do => Precision::Int8,
+        DeviceChoice::Cpu if has_bf16_dot_product() => Precision::Bf16,
         DeviceChoice::Cpu => Precision::F32,
         DeviceChoice::Cuda(_) => Precision::F16,
     });
     match (device, precision) {
-        (DeviceChoice::Cpu, Precision::F16 | Precision::Bf16) => {
-            bail!("extract.precision = \"{}\" needs a GPU; on a CPU use \"int8\" or \"f32\"", spelling(&precision))
+        (DeviceChoice::Cpu, Precision::F16) => {
+            bail!("extract.precision = \"f16\" needs a GPU; on a CPU leave it \"auto\"")
         }
         (DeviceChoice::Cuda(_), Precision::Int8) => {
             bail!("extract.precision = \"int8\" is for CPUs; on a GPU use \"f16\", \"bf16\" or \"f32\"")

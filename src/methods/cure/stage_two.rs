@@ -7,7 +7,7 @@ use super::losses::{
     adjusted, class_frequencies, cross_entropy, energy_penalty, entropy_regulariser, log_posterior, self_distillation,
     semantic_energy, symmetric_kl, teacher, virtual_sampling,
 };
-use crate::cluster::{Labels, clusters_to_prototypes};
+use crate::cluster::{Clustering, Labels, clusters_to_prototypes};
 use crate::config::Settings;
 use crate::kernels::{matmul, seeded, unit};
 use crate::methods::Encoder;
@@ -58,7 +58,9 @@ impl Objective for StageTwo<'_> {
             rand::seq::index::sample(&mut seeded(settings.seed, format!("C2P {epoch}")), all, count).into_vec();
         rows.sort_unstable();
         let (features, labels) = (encoder.centre_features(&rows)?, self.labels.select(&rows));
-        let prototypes = clusters_to_prototypes(settings.finetune.clusterer, &features, &labels, self.classes)?;
+        let clustering =
+            Clustering { clusterer: settings.finetune.clusterer, count: self.classes, seed: settings.seed };
+        let prototypes = clusters_to_prototypes(clustering, &features, &labels)?;
         self.prototypes.restart_at(&prototypes.to_tensor(encoder.device())?)
     }
 
