@@ -4,12 +4,17 @@
 # PIPELINE  a file in pipelines/               OUT   the output folder
 # SET       overrides, as "classes=12 seed=1"  ARGS  anything else, as "--force finetune"
 # CUDA      1 or 0; by default 1 where nvcc and a working driver are both found
+# HEIF      1 or 0; by default 1 where libheif, which reads HEIC and AVIF, is found
 
 CUDA ?= $(shell command -v nvcc >/dev/null 2>&1 && nvidia-smi -L >/dev/null 2>&1 && echo 1)
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 ifeq ($(CUDA),1)
 TARGET := $(TARGET)-cuda
 FEATURES := --features cuda
+endif
+HEIF ?= $(shell pkg-config --atleast-version=1.17 libheif 2>/dev/null && echo 1)
+ifeq ($(HEIF),1)
+FEATURES += --features heif
 endif
 
 ifeq ($(PIPELINE)$(DATA),)
@@ -23,10 +28,10 @@ option = $(if $(2),$(1) $(call path,$(2)))
 ARGUMENTS = $(call option,,$(PIPELINE)) $(call option,--data,$(DATA)) $(call option,--out,$(OUT)) \
 	$(foreach assignment,$(SET),--set $(call quote,$(assignment))) $(ARGS)
 
-.PHONY: run extract finetune cluster evaluate status train build test lint bench bench-interfaces
+.PHONY: run extract finetune cluster evaluate report status train build test test-browser lint bench bench-interfaces
 .NOTPARALLEL:
 
-run extract finetune cluster evaluate status: build
+run extract finetune cluster evaluate report status: build
 	$(TARGET)/release/newkind $@ $(strip $(ARGUMENTS))
 
 train: finetune cluster
@@ -37,6 +42,9 @@ build:
 # Tests share the release build: unoptimised tensor code is too slow to run, and a second profile slow to compile.
 test:
 	cargo test --release --locked
+
+test-browser:
+	cargo test --release --locked --test cli -- --ignored
 
 lint:
 	cargo fmt --check

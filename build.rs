@@ -4,10 +4,11 @@ use std::error::Error;
 
 use walkdir::WalkDir;
 
-const STEPS: [(&str, &[&str]); 3] = [
+const STEPS: [(&str, &[&str]); 4] = [
     ("FINETUNE", &["methods", "vit", "cluster", "kernels", "stages/finetune.rs", "stages/backbones.rs"]),
     ("CLUSTER", &["cluster", "kernels", "stages/cluster.rs"]),
     ("EVALUATE", &["metrics", "cluster/matching.rs", "stages/evaluate.rs"]),
+    ("REPORT", &["report", "cluster/neighbours.rs", "stages/report.rs"]),
 ];
 
 fn main() -> Result<(), Box<dyn Error>> {
@@ -17,7 +18,7 @@ fn main() -> Result<(), Box<dyn Error>> {
             println!("cargo::rerun-if-changed=src/{path}");
             for file in WalkDir::new(format!("src/{path}")).sort_by_file_name() {
                 let file = file?;
-                if file.path().extension().is_some_and(|extension| extension == "rs") {
+                if ["rs", "js", "css", "html"].iter().any(|ending| file.path().extension() == Some(ending.as_ref())) {
                     hasher.update(&std::fs::read(file.path())?);
                 }
             }

@@ -21,6 +21,7 @@ mod kernels;
 mod methods;
 pub mod metrics;
 mod progress;
+mod report;
 mod stages;
 mod store;
 mod vit;
@@ -28,6 +29,7 @@ mod vit;
 pub use config::Settings;
 pub use progress::{Reporter, Silent};
 pub use stages::{
-    Found, Freshness, Metrics, Outcome, Run, Stage, StageReport, StageStatus, Status, Summary, default_output,
+    ExportAs, Exported, Found, Freshness, Metrics, Outcome, Predicted, Run, Stage, StageReport, StageStatus, Status,
+    Summary, default_output, export, predict,
 };
 pub use store::{Cache, Freed};

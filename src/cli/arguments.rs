@@ -26,7 +26,7 @@ pub struct Arguments {
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Run all four stages
+    /// Run all four stages and write the report
     Run(Work),
     /// Embed every image with the pretrained model
     Extract(Work),
@@ -36,6 +36,36 @@ pub enum Command {
     Cluster(Work),
     /// Score the categories, after whatever is missing before it
     Evaluate(Work),
+    /// Write report.html, after whatever is missing before it
+    Report(Work),
+    /// Sort new images or embeddings into a finished run's categories
+    Predict {
+        /// The run's output folder
+        run: PathBuf,
+        /// An image, a folder of images, or a Parquet table
+        source: PathBuf,
+        #[arg(long, value_name = "FILE", default_value = "predictions.parquet")]
+        out: PathBuf,
+        /// Set `device` or `source.columns`; the preprocessing is the run's own
+        #[arg(long, value_name = "KEY=VALUE")]
+        set: Vec<String>,
+    },
+    /// Write a finished run's categories as a CSV file or as folders, replacing nothing
+    Export {
+        /// The run's output folder
+        run: PathBuf,
+        /// The CSV file to write
+        #[arg(long, value_name = "FILE", required_unless_present = "folder", conflicts_with = "folder")]
+        csv: Option<PathBuf>,
+        /// The folder to fill with a sub-folder of links for each category
+        #[arg(long, value_name = "FOLDER")]
+        folder: Option<PathBuf>,
+        /// Copy the images instead of linking to them
+        #[arg(long, conflicts_with = "csv")]
+        copy: bool,
+    },
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
     /// Show the classes, and which stages are fresh or stale and why; also takes an output folder
     Status(Target),
     /// Shrink the cache, least recently used banks first; output folders stay whole
@@ -66,6 +96,9 @@ pub struct Target {
     /// The source, in place of the pipeline's
     #[arg(long, value_name = "SOURCE")]
     data: Option<PathBuf>,
+    /// A CSV, JSON Lines or Parquet file with the columns file_name and label, in place of folder names
+    #[arg(long, value_name = "FILE")]
+    labels: Option<PathBuf>,
     /// The output folder [default: runs/NAME, with the overrides in the name]
     #[arg(long, value_name = "FOLDER")]
     out: Option<PathBuf>,
@@ -104,8 +137,17 @@ impl Target {
         );
         let mut settings = if is_pipeline { Settings::from_file(input)? } else { Settings::for_source(input) };
         settings.source.path = self.data.clone().unwrap_or(settings.source.path);
+        settings.source.labels = self.labels.clone().unwrap_or(settings.source.labels);
         self.set.iter().try_for_each(|assignment| settings.set(assignment))?;
-        Ok((settings, name_of(input)))
+        Ok((
+            settings,
+            [Some(input), self.labels.as_ref()]
+                .into_iter()
+                .flatten()
+                .map(|path| name_of(path))
+                .collect::<Vec<_>>()
+                .join("_"),
+        ))
     }
 
     pub fn resolve(&self) -> Result<(Settings, PathBuf)> {

@@ -9,9 +9,9 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use anyhow::Result;
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use newkind::config::{Auto, ByteSize};
-use newkind::{Cache, Reporter, Run, Silent, Stage};
+use newkind::{Cache, ExportAs, Reporter, Run, Settings, Silent, Stage};
 use serde::Serialize;
 
 use arguments::{Arguments, Command};
@@ -35,7 +35,35 @@ fn dispatch(Arguments { command, json, .. }: Arguments, reporter: Arc<dyn Report
         Command::Extract(work) => (Stage::Extract, work),
         Command::Finetune(work) => (Stage::Finetune, work),
         Command::Cluster(work) => (Stage::Cluster, work),
-        Command::Run(work) | Command::Evaluate(work) => (Stage::Evaluate, work),
+        Command::Evaluate(work) => (Stage::Evaluate, work),
+        Command::Run(work) | Command::Report(work) => (Stage::Report, work),
+        Command::Predict { run, source, out, set } => {
+            let mut settings = Settings::for_source(source);
+            for assignment in set {
+                settings.set(&assignment)?;
+                let is_read =
+                    ["device", "source.columns.", "source.prefix"].iter().any(|key| assignment.trim().starts_with(key));
+                anyhow::ensure!(
+                    is_read,
+                    "predict takes `{assignment}` from the run; only device and source.columns can be set"
+                );
+            }
+            return show(
+                json,
+                &newkind::predict(&run, &settings, &out, &Cache::from_env()?, &*reporter)?,
+                print::predicted,
+            );
+        }
+        Command::Export { run, csv, folder, copy } => {
+            let folder = folder.map(|folder| (if copy { ExportAs::Copies } else { ExportAs::Links }, folder));
+            let (form, out) = folder.or(csv.map(|file| (ExportAs::Csv, file))).expect("clap requires one of the two");
+            return show(json, &newkind::export(&run, form, &out, &Cache::from_env()?, &*reporter)?, print::exported);
+        }
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "newkind", &mut script);
+            return show(false, &String::from_utf8(script)?, String::clone);
+        }
         Command::Status(target) => {
             let (settings, out) = target.resolve_for_status()?;
             let status = Run::open(settings, &out, Cache::from_env()?, reporter)?.status(&out)?;

@@ -2,9 +2,9 @@
 
 use newkind::config::{ByteSize, spelling};
 use newkind::metrics::Scores;
-use newkind::{Found, Freed, Status, Summary};
+use newkind::{Exported, Found, Freed, Predicted, Stage, Status, Summary};
 
-const MOST_CLASSES_SHOWN: usize = 12;
+const MOST_SHOWN: usize = 12;
 
 /// With control characters spelled out: a file's name must not steer the terminal.
 pub fn plain(text: &str) -> String {
@@ -53,19 +53,29 @@ pub fn summary(summary: &Summary) -> String {
         .iter()
         .map(|report| format!("{:<9} {:<9}{:>7.1} s", report.stage, spelling(&report.outcome), report.seconds));
     let mut lines: Vec<String> = stages.collect();
-    if summary.skipped > 0 {
-        lines.push(format!("{} of {} rows were skipped; skipped.parquet says why", summary.skipped, summary.rows));
+    if !summary.skipped.is_empty() {
+        lines.push(format!(
+            "skipped {} of {} rows, which skipped.parquet lists:",
+            summary.skipped.values().sum::<usize>(),
+            summary.rows
+        ));
+        lines.extend(summary.skipped.iter().take(MOST_SHOWN).map(|(reason, count)| format!("  {count}: {reason}")));
     }
     lines.extend(summary.found.as_ref().map(found));
     lines.extend(summary.metrics.as_ref().map(|metrics| scores(&metrics.scores)));
-    lines.push(format!("results are in {}", summary.out.display()));
+    let has_page = summary.stages.iter().any(|report| report.stage == Stage::Report);
+    lines.push(format!(
+        "results are in {}{}",
+        summary.out.display(),
+        if has_page { "; open report.html there" } else { "" }
+    ));
     plain(&lines.join("\n"))
 }
 
 pub fn status(status: &Status) -> String {
     let mut classes: Vec<String> =
-        status.classes.iter().take(MOST_CLASSES_SHOWN).map(|(name, count)| format!("{name} ({count})")).collect();
-    if status.classes.len() > MOST_CLASSES_SHOWN {
+        status.classes.iter().take(MOST_SHOWN).map(|(name, count)| format!("{name} ({count})")).collect();
+    if status.classes.len() > MOST_SHOWN {
         classes.push("and more, which --json lists".into());
     }
     let mut lines = vec![format!(
@@ -98,4 +108,21 @@ pub fn freed(freed: &Freed) -> String {
         freed.entries,
         ByteSize(freed.remaining_bytes)
     )
+}
+
+pub fn predicted(predicted: &Predicted) -> String {
+    let Predicted { out, rows, rows_new, outliers, skipped } = predicted;
+    let mut lines = vec![format!(
+        "{rows} rows are in {}: {rows_new} in new categories, and {outliers} unlike any category",
+        out.display()
+    )];
+    if !skipped.is_empty() {
+        lines.push(format!("skipped {}, which --json lists:", skipped.len()));
+        lines.extend(skipped.iter().take(MOST_SHOWN).map(|(id, reason)| format!("  {id}: {reason}")));
+    }
+    plain(&lines.join("\n"))
+}
+
+pub fn exported(exported: &Exported) -> String {
+    plain(&format!("{} rows are in {}", exported.rows, exported.out.display()))
 }

@@ -14,7 +14,7 @@ use anyhow::{Result, ensure};
 pub use count::estimate_classes;
 pub use matching::{Table, best_matching};
 pub use neighbours::nearest_neighbours;
-pub use prototypes::{centroids, clusters_to_prototypes, known_first, nearest_prototypes};
+pub use prototypes::{Choice, centroids, clusters_to_prototypes, known_first, nearest_prototypes};
 
 use crate::config::Clusterer;
 pub use crate::kernels::Rows;

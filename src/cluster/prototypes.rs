@@ -41,13 +41,25 @@ pub fn clusters_to_prototypes(clustering: Clustering, points: &Rows, labels: &La
     Ok(prototypes.select(&known_first(points, labels, &clusters, &prototypes)?))
 }
 
-/// For each row, a prototype and its softmax probability: the one in `given`, or else the nearest.
-pub fn nearest_prototypes(points: &Rows, prototypes: &Rows, given: Option<&[usize]>) -> Vec<(usize, f32)> {
+#[derive(Clone, Copy, Debug)]
+pub struct Choice {
+    pub prototype: usize,
+    pub cosine: f32,
+    /// The softmax over all prototypes.
+    pub probability: f32,
+}
+
+/// For each row, the prototype in `given`, or else the nearest.
+pub fn nearest_prototypes(points: &Rows, prototypes: &Rows, given: Option<&[usize]>) -> Vec<Choice> {
     map_products(points, prototypes, |row, cosines| {
         let nearest = argmin(cosines.iter().map(|cosine| -cosine)).0;
         let chosen = given.map_or(nearest, |given| given[row]);
         let weight = |cosine: &f32| ((cosine - cosines[nearest]) / TEMPERATURE).exp();
-        (chosen, weight(&cosines[chosen]) / cosines.iter().map(weight).sum::<f32>())
+        Choice {
+            prototype: chosen,
+            cosine: cosines[chosen],
+            probability: weight(&cosines[chosen]) / cosines.iter().map(weight).sum::<f32>(),
+        }
     })
 }
 
@@ -69,8 +81,10 @@ mod tests {
         )
         .unwrap();
         let chosen = nearest_prototypes(&points, &prototypes, None);
-        assert_eq!((chosen[3].0, chosen[1].0), (0, 1));
-        assert!((0..100).all(|row| chosen[row].0 == chosen[row % 5].0 && chosen[row].1 > 0.5));
-        assert!([0, 2, 4].iter().all(|&row| chosen[row].0 >= 2));
+        assert_eq!((chosen[3].prototype, chosen[1].prototype), (0, 1));
+        assert!(
+            (0..100).all(|row| chosen[row].prototype == chosen[row % 5].prototype && chosen[row].probability > 0.5)
+        );
+        assert!([0, 2, 4].iter().all(|&row| chosen[row].prototype >= 2));
     }
 }

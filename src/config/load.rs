@@ -42,8 +42,10 @@ impl Settings {
         };
         let mut settings = read().with_context(|| format!("cannot read the pipeline {}", path.display()))?;
         let folder = path.parent().unwrap_or(Path::new(""));
-        if !settings.source.path.as_os_str().is_empty() {
-            settings.source.path = folder.join(&settings.source.path);
+        for path in [&mut settings.source.path, &mut settings.source.labels] {
+            if !path.as_os_str().is_empty() {
+                *path = folder.join(&path);
+            }
         }
         let backbone = folder.join(&settings.backbone.model);
         if backbone.is_dir() {

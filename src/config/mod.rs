@@ -35,6 +35,8 @@ pub struct Settings {
 #[serde(default)]
 pub struct Source {
     pub path: PathBuf,
+    /// A table of file names and labels, in place of folder names or a `label` column.
+    pub labels: PathBuf,
     pub label_depth: Auto<LabelDepth>,
     /// Of a folder of Parquet files, read only those whose names start with this.
     pub prefix: String,

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use rayon::prelude::*;
+use unicode_normalization::UnicodeNormalization;
 use walkdir::{DirEntry, WalkDir};
 
 use super::{Dataset, Kind, Origin, decode};
@@ -19,13 +20,12 @@ const IMAGE_ENDINGS: [&str; 22] = [
     "jxl", "jp2", "ppm", "pgm", "pbm", "tga", "psd",
 ];
 const LITTER: [&str; 4] = ["__MACOSX", "@eaDir", "Thumbs.db", "desktop.ini"];
-const LABEL_TABLES: [&str; 3] = ["metadata.csv", "metadata.jsonl", "metadata.parquet"];
 
 #[derive(Default)]
 pub struct Listing {
     pub images: Vec<PathBuf>,
     pub tables: Vec<PathBuf>,
-    others: Vec<PathBuf>,
+    pub others: Vec<PathBuf>,
 }
 
 fn is_passed_over(entry: &DirEntry) -> bool {
@@ -68,6 +68,7 @@ pub fn list(root: &Path) -> Result<Listing> {
 }
 
 pub fn relative_name(path: &Path, root: &Path) -> String {
+    let root = if path == root { root.parent().unwrap_or(root) } else { root };
     let parts: Vec<_> = path.strip_prefix(root).unwrap_or(path).iter().map(|part| part.to_string_lossy()).collect();
     parts.join("/")
 }
@@ -87,26 +88,30 @@ fn label_of(id: &str, depth: Option<LabelDepth>) -> Result<Option<String>> {
         (None | Some(LabelDepth::Leaf), _) => folders.last(),
         (Some(LabelDepth::Level(level)), _) => level.checked_sub(1).and_then(|index| folders.get(index)),
     };
-    Ok(label.map(|label| label.to_string()))
+    Ok(label.map(|label| label.nfc().collect()))
 }
 
-pub fn open(source: &Source, listing: Listing, cache: &Cache, reporter: &dyn Reporter) -> Result<Dataset> {
-    let (root, depth) = (&source.path, source.label_depth.given());
+pub fn open(
+    source: &Source,
+    listing: Listing,
+    label_file: Option<&Path>,
+    cache: &Cache,
+    reporter: &dyn Reporter,
+) -> Result<Dataset> {
+    let (root, depth) = (&source.path, label_file.map_or(source.label_depth.given(), |_| Some(LabelDepth::Level(0))));
     ensure!(
         !listing.images.is_empty(),
         "there are no images in {}; newkind reads JPEG, PNG, WebP, TIFF, BMP and GIF files, and Parquet tables",
         root.display()
     );
-    if let Some(table) = LABEL_TABLES.iter().find(|name| depth.is_none() && root.join(name).exists()) {
-        bail!(
-            "{} holds {table}, but labels are read from folder names only; put labelled images in a folder for each \
-             class, and pass --set source.label_depth=1 to ignore the table",
-            root.display()
-        );
-    }
-    if let Some(first) = listing.others.iter().chain(&listing.tables).next() {
-        let count = listing.others.len() + listing.tables.len();
-        reporter.note(&format!("files that are not images: {count} ignored, such as {:?}", relative_name(first, root)));
+    let ignored: Vec<_> =
+        listing.others.iter().chain(&listing.tables).filter(|path| label_file != Some(path)).collect();
+    if let Some(first) = ignored.first() {
+        reporter.note(&format!(
+            "files that are not images: {} ignored, such as {:?}",
+            ignored.len(),
+            relative_name(first, root)
+        ));
     }
     let ids: Vec<String> = listing.images.iter().map(|path| relative_name(path, root)).collect();
     let labels = ids.iter().map(|id| label_of(id, depth)).collect::<Result<_>>()?;
@@ -115,7 +120,14 @@ pub fn open(source: &Source, listing: Listing, cache: &Cache, reporter: &dyn Rep
     let digests = listing.images.par_iter().map(|path| memo.digest(path).unwrap_or_else(|_| Digest::of(&[]))).collect();
     memo.save();
     let ids = tables::texts(ids.iter().map(Some));
-    Ok(Dataset { kind: Kind::Images, ids, labels, digests, origin: Origin::Files(listing.images) })
+    Ok(Dataset {
+        kind: Kind::Images,
+        ids,
+        labels,
+        provenance: Vec::new(),
+        digests,
+        origin: Origin::Files(listing.images),
+    })
 }
 
 #[cfg(test)]

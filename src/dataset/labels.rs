@@ -6,6 +6,8 @@ use anyhow::{Context, Result, ensure};
 use arrow_array::ArrayRef;
 use arrow_schema::{DataType, Schema};
 
+use unicode_normalization::UnicodeNormalization;
+
 use crate::progress::Reporter;
 use crate::store::tables;
 
@@ -15,41 +17,50 @@ pub fn class_names(schema: &Schema, column: &str) -> Option<Vec<String>> {
     serde::Deserialize::deserialize(&metadata["info"]["features"][column]["names"]).ok()
 }
 
-/// Null, blank text, NaN and the number -1 all mean no label.
+/// A cell as a name. Null, blank text, NaN and the number -1 are none.
+pub fn clean(cell: Option<&str>, is_number: bool) -> Option<&str> {
+    let text = cell.map(str::trim).filter(|text| !text.is_empty())?;
+    // pandas stores a column of integers as floats once a cell is empty.
+    if is_number {
+        Some(text.strip_suffix(".0").unwrap_or(text)).filter(|number| !["-1", "NaN"].contains(number))
+    } else {
+        Some(text)
+    }
+}
+
 pub fn read_labels(column: &ArrayRef, names: Option<&[String]>) -> Result<Vec<Option<String>>> {
     let stored = match column.data_type() {
         DataType::Dictionary(_, values) => values,
         plain => plain,
     };
     ensure!(!stored.is_nested(), "it holds {stored}, and a row takes one label");
-    let label = |text: Option<&str>| -> Result<Option<String>> {
-        let Some(text) = text.map(str::trim).filter(|text| !text.is_empty()) else { return Ok(None) };
-        if !stored.is_numeric() {
-            return Ok(Some(text.into()));
+    let label = |cell: Option<&str>| match (clean(cell, stored.is_numeric()), names.filter(|_| stored.is_numeric())) {
+        (Some(number), Some(names)) => {
+            let name = number.parse().ok().and_then(|index: usize| names.get(index));
+            name.cloned()
+                .map(Some)
+                .with_context(|| format!("it holds {number}, but the file names {} classes", names.len()))
         }
-        // pandas stores a column of integers as floats once a cell is empty.
-        match (text.strip_suffix(".0").unwrap_or(text), names) {
-            ("-1" | "NaN", _) => Ok(None),
-            (number, None) => Ok(Some(number.into())),
-            (number, Some(names)) => {
-                let name = number.parse().ok().and_then(|index: usize| names.get(index));
-                name.cloned()
-                    .map(Some)
-                    .with_context(|| format!("it holds {number}, but the file names {} classes", names.len()))
-            }
-        }
+        (text, _) => Ok(text.map(String::from)),
     };
     tables::as_text(column)?.iter().map(label).collect()
 }
 
-/// Names labels that differ only in case or spaces. They stay apart, since `A` and `a` can be two classes.
+/// In lower case, with wide letters, hard spaces and the like as their plain forms.
+pub fn folded(text: &str) -> String {
+    text.nfkc().collect::<String>().to_lowercase()
+}
+
+/// Names labels that differ only in case, spaces or punctuation. They stay apart, since `A` and `a` can be two classes.
 pub fn warn_of_lookalikes(labels: &[Option<String>], reporter: &dyn Reporter) {
     let mut spellings = BTreeMap::<String, Vec<&String>>::new();
     for label in labels.iter().flatten().collect::<BTreeSet<_>>() {
-        spellings.entry(label.to_lowercase().split_whitespace().collect()).or_default().push(label);
+        spellings.entry(folded(label).replace(|c: char| !c.is_alphanumeric(), "")).or_default().push(label);
     }
     for alike in spellings.values().filter(|alike| alike.len() > 1) {
-        reporter.note(&format!("the labels {alike:?} differ only in case or spaces, and count as different classes"));
+        reporter.note(&format!(
+            "the labels {alike:?} differ only in case, spaces or punctuation, and count as different classes"
+        ));
     }
 }
 

@@ -3,9 +3,12 @@
 mod cells;
 mod decode;
 mod folder;
+mod label_file;
 mod labels;
+mod sheet;
 mod split;
 mod table;
+mod vectors;
 mod view;
 
 use std::collections::HashMap;
@@ -15,6 +18,9 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, bail, ensure};
 use arrow_array::{ArrayRef, StringArray};
 
+pub use label_file::Provenance;
+pub use sheet::csv_cell;
+pub use vectors::Failures;
 pub use view::View;
 
 use crate::config::{Protocol, Settings};
@@ -31,10 +37,22 @@ pub enum Kind {
     Embeddings,
 }
 
+impl Kind {
+    /// What rows are called in messages.
+    pub fn noun(self) -> &'static str {
+        match self {
+            Self::Images => "images",
+            Self::Embeddings => "embeddings",
+        }
+    }
+}
+
 pub struct Dataset {
     pub kind: Kind,
     pub ids: ArrayRef,
     pub labels: Vec<Option<String>>,
+    /// Of each row's label. It is empty unless a labels file says.
+    pub provenance: Vec<Provenance>,
     /// Of each row's image file or embedding.
     pub digests: Vec<Digest>,
     origin: Origin,
@@ -57,22 +75,41 @@ fn digest_of(content: &Content) -> Digest {
 }
 
 impl Dataset {
-    /// Lists and hashes `source.path`, and applies the split.
-    pub fn open(settings: &Settings, cache: &Cache, reporter: &dyn Reporter) -> Result<(Self, Option<Truth>)> {
-        let source = &settings.source;
-        let (mut dataset, mut truth) = if source.path.is_dir() {
-            let listing = folder::list(&source.path)?;
-            if listing.images.is_empty() && !listing.tables.is_empty() {
-                table::open(source, table::choose_files(source, listing.tables)?, cache)?
-            } else {
-                (folder::open(source, listing, cache, reporter)?, None)
-            }
-        } else {
+    /// Lists and hashes `source.path`, and applies the labels file and the split. It makes the source's paths absolute.
+    pub fn open(settings: &mut Settings, cache: &Cache, reporter: &dyn Reporter) -> Result<(Self, Option<Truth>)> {
+        let source = &mut settings.source;
+        ensure!(
+            !source.path.as_os_str().is_empty(),
+            "there is no source; pass --data PATH, or set source.path in the pipeline"
+        );
+        source.path = source.path.canonicalize().with_context(|| {
+            format!("cannot open the source {}; give a folder of images or a Parquet file", source.path.display())
+        })?;
+        if !source.labels.as_os_str().is_empty() {
+            source.labels = source
+                .labels
+                .canonicalize()
+                .with_context(|| format!("cannot open the labels file {}", source.labels.display()))?;
+        }
+        let listing = folder::list(&source.path)?;
+        let label_file = label_file::find(
+            source,
+            listing.others.iter().chain(&listing.tables).filter(|_| !listing.images.is_empty()),
+        )?;
+        let (mut dataset, mut truth) = if listing.images.is_empty() && source.path.is_file() {
             let hint = "a source is a folder of images, a Parquet file or a folder of Parquet files";
             table::open(source, vec![source.path.clone()], cache).context(hint)?
+        } else if listing.images.is_empty() && !listing.tables.is_empty() {
+            table::open(source, table::choose_files(source, listing.tables)?, cache)?
+        } else {
+            (folder::open(source, listing, label_file.as_deref(), cache, reporter)?, None)
         };
         ensure!(!dataset.labels.is_empty(), "{} has no rows", source.path.display());
         dataset.check_ids()?;
+        if let Some(path) = label_file {
+            let own = label_file::apply(&mut dataset, &path, source, reporter);
+            truth = own.with_context(|| format!("cannot take labels from {}", path.display()))?.or(truth);
+        }
         labels::warn_of_lookalikes(&dataset.labels, reporter);
         if settings.split.protocol == Protocol::Gcd {
             truth = Some(Truth(dataset.labels.iter().map(Option::as_deref).collect()));
@@ -99,6 +136,14 @@ impl Dataset {
     /// One row's id, for a message.
     pub fn id(&self, row: usize) -> String {
         arrow_cast::display::array_value_to_string(&self.ids, row).unwrap_or_else(|_| format!("row {row}"))
+    }
+
+    /// A row's own file, if the source is a folder.
+    pub fn file(&self, row: usize) -> Option<&std::path::Path> {
+        match &self.origin {
+            Origin::Files(paths) => Some(&paths[row]),
+            Origin::Tables(_) => None,
+        }
     }
 
     /// Visits the contents of `rows`, which ascend. Contents that are not the listed ones stop it.

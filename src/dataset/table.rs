@@ -13,10 +13,14 @@ use super::folder::relative_name;
 use super::labels::{class_names, read_labels};
 use super::{Dataset, Kind, Origin, Truth};
 use crate::config::{Columns, Source};
-use crate::store::{Cache, tables};
+use crate::store::{Cache, MARKER, tables};
 
 /// The files of a folder that make up the source. Training on a test split by accident would spoil a score.
 pub fn choose_files(source: &Source, mut files: Vec<PathBuf>) -> Result<Vec<PathBuf>> {
+    let of_a_run = source.path.join("cls.parquet");
+    if source.path.join(MARKER).exists() && files.contains(&of_a_run) {
+        return Ok(vec![of_a_run]);
+    }
     let name = |path: &PathBuf| relative_name(path, &source.path);
     files.retain(|path| {
         [name(path).as_str(), &path.file_name().unwrap_or_default().to_string_lossy()]
@@ -122,7 +126,7 @@ fn ids(parts: &[Part], files: &[PathBuf], root: &Path) -> Result<ArrayRef> {
     if paths.iter().collect::<HashSet<_>>().len() == parts.iter().map(|part| part.labels.len()).sum::<usize>() {
         return Ok(tables::texts(paths.into_iter().map(Some)));
     }
-    let root = if root.is_dir() { root } else { root.parent().unwrap_or(root) };
+
     let of_file = |(part, file): (&Part, &PathBuf)| {
         let name = relative_name(file, root);
         (0..part.labels.len()).map(move |row| Some(format!("{name}:{row}")))
@@ -154,5 +158,5 @@ pub fn open(source: &Source, files: Vec<PathBuf>, cache: &Cache) -> Result<(Data
     };
     let digests = cells.digests(cache, &source.path)?;
     let labels = parts.into_iter().flat_map(|part| part.labels).collect();
-    Ok((Dataset { kind, ids, labels, digests, origin: Origin::Tables(cells) }, truth))
+    Ok((Dataset { kind, ids, labels, provenance: Vec::new(), digests, origin: Origin::Tables(cells) }, truth))
 }

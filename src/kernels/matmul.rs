@@ -80,12 +80,17 @@ pub(super) fn add_to_rows(values: &mut [f32], bias: &[f32]) {
 
 /// The product of two matrices, or of two equally long stacks of them. Either may be strided.
 pub fn matmul(a: &Tensor, b: &Tensor) -> Result<Tensor> {
-    if super::on_cpu(a) { a.apply_op2(b, Matmul) } else { a.matmul(b) }
+    if super::on_cpu(a) {
+        return a.apply_op2(b, Matmul);
+    }
+    // cuBLAS takes a matrix or its transpose, and no other strides.
+    let plain = |x: &Tensor| if x.t()?.is_contiguous() { Ok(x.clone()) } else { x.contiguous() };
+    plain(a)?.matmul(&plain(b)?)
 }
 
 /// `x weight' + bias`, for a matrix `x`. One node in place of four spares the backward pass as many copies.
 pub(super) fn affine(x: &Tensor, weight: &Tensor, bias: &Tensor) -> Result<Tensor> {
-    if super::on_cpu(x) { x.apply_op3(weight, bias, Affine) } else { x.matmul(&weight.t()?)?.broadcast_add(bias) }
+    if super::on_cpu(x) { x.apply_op3(weight, bias, Affine) } else { matmul(x, &weight.t()?)?.broadcast_add(bias) }
 }
 
 struct Matmul;

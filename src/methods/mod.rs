@@ -42,6 +42,7 @@ pub struct Facts {
     pub labelled: usize,
     /// False for embeddings.
     pub has_images: bool,
+    pub tunes_one_block: bool,
 }
 
 /// The tensors that training has changed so far, by name.

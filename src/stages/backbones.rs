@@ -7,6 +7,7 @@ use std::path::Path;
 use anyhow::Result;
 
 use super::context::Context;
+use super::model::ADAPTER;
 use super::tokens::Bank;
 use crate::cluster::Rows;
 use crate::methods::{Adapter, Backbone, Encoder, Tuned, TunedBlocks, Unfrozen};
@@ -16,6 +17,7 @@ use crate::store::{Digest, Ingredients};
 pub trait Model: Backbone {
     /// The embeddings of all readable rows.
     fn embed(&self, tuned: &Tuned) -> Result<Rows>;
+    /// `folder` is the stage's.
     fn save(&self, tuned: &Tuned, folder: &Path) -> Result<()>;
 }
 
@@ -98,7 +100,7 @@ impl Model for Images<'_> {
     }
 
     fn save(&self, tuned: &Tuned, folder: &Path) -> Result<()> {
-        self.data.context.vit()?.with(tuned.clone()).save(folder)
+        self.data.context.vit()?.with(tuned.clone()).save(&folder.join("model"))
     }
 }
 
@@ -137,10 +139,7 @@ impl Model for Embeddings<'_> {
 
     fn save(&self, tuned: &Tuned, folder: &Path) -> Result<()> {
         if !tuned.is_empty() {
-            candle_core::safetensors::save(
-                &self.tensors(tuned).into_iter().collect(),
-                folder.join("adapter.safetensors"),
-            )?;
+            candle_core::safetensors::save(&self.tensors(tuned).into_iter().collect(), folder.join(ADAPTER))?;
         }
         Ok(())
     }

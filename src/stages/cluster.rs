@@ -11,32 +11,16 @@ use serde::{Deserialize, Serialize};
 
 use super::context::{Context, Selection};
 use super::extract::CLS;
-use super::finetune::{EMBEDDINGS, TRAINED_PROTOTYPES, load_prototypes, save_prototypes};
+use super::finetune::EMBEDDINGS;
+use super::model::{
+    CATEGORIES, Categories, Category, Kind, PROTOTYPES, TRAINED_PROTOTYPES, load_prototypes, save_prototypes,
+};
 use super::{Stage, published};
-use crate::cluster::{Clustering, Labels, Rows, centroids, estimate_classes, known_first, nearest_prototypes};
+use crate::cluster::{Choice, Clustering, Labels, Rows, centroids, estimate_classes, known_first, nearest_prototypes};
 use crate::config::{ClusterMethod, Settings};
 use crate::store::{Ingredients, State, Step, read_json, tables, write_json};
 
 pub const ASSIGNMENTS: &str = "assignments.parquet";
-const CATEGORIES: &str = "model/categories.json";
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-enum Kind {
-    Known,
-    New,
-    /// A known class that no unlabelled row was given.
-    Absent,
-}
-
-/// In the order of the stored prototypes.
-#[derive(Serialize, Deserialize)]
-struct Category {
-    category: String,
-    kind: Kind,
-    labelled: usize,
-    unlabelled: usize,
-}
 
 /// How many categories there are of each kind, and how many unlabelled rows they got.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -50,7 +34,7 @@ pub struct Found {
 
 impl Found {
     pub(super) fn read(out: &Path) -> Result<Self> {
-        let categories: Vec<Category> = read_json(&out.join(CATEGORIES))?;
+        let categories = Categories::read(out)?.categories;
         let of_kind =
             |kind| categories.iter().filter(move |category| category.kind == kind).map(|category| category.unlabelled);
         Ok(Self {
@@ -95,7 +79,7 @@ fn find_clusters(context: &Context, points: &Rows, labels: &Labels) -> Result<(V
             prototypes
         }
     };
-    Ok((nearest_prototypes(points, &prototypes, None).into_iter().map(|(cluster, _)| cluster).collect(), prototypes))
+    Ok((nearest_prototypes(points, &prototypes, None).into_iter().map(|choice| choice.prototype).collect(), prototypes))
 }
 
 /// The categories with the cluster behind each: every known class, then the new ones by size. A cluster that holds
@@ -115,7 +99,13 @@ fn name_clusters(readable: &Selection, clusters: &[usize], mut order: Vec<usize>
             Some(name) => (name.clone(), if sizes[cluster] > 0 { Kind::Known } else { Kind::Absent }),
             None => (fresh.next().expect("the numbers never end"), Kind::New),
         };
-        Category { category, kind, labelled: labelled.get(i).copied().unwrap_or(0), unlabelled: sizes[cluster] }
+        Category {
+            category,
+            kind,
+            labelled: labelled.get(i).copied().unwrap_or(0),
+            unlabelled: sizes[cluster],
+            nearest_known: None,
+        }
     };
     (order.iter().enumerate().map(category).collect(), order)
 }
@@ -123,18 +113,16 @@ fn name_clusters(readable: &Selection, clusters: &[usize], mut order: Vec<usize>
 pub fn compute(context: &Context, folder: &Path) -> Result<()> {
     let (readable, points) = (context.readable()?, tables::read_embeddings(&context.out.join(EMBEDDINGS))?);
     let (clusters, prototypes) = find_clusters(context, &points, &readable.labels)?;
-    let (categories, order) =
+    let (mut categories, order) =
         name_clusters(&readable, &clusters, known_first(&points, &readable.labels, &clusters, &prototypes)?);
     let mut category_of = vec![0; prototypes.len()];
     order.iter().enumerate().for_each(|(category, &cluster)| category_of[cluster] = category);
     let (prototypes, labels) = (prototypes.select(&order), &readable.labels.of_row);
     let assigned: Vec<usize> =
         labels.iter().zip(&clusters).map(|(label, &cluster)| label.unwrap_or(category_of[cluster])).collect();
-    let probabilities = nearest_prototypes(&points, &prototypes, Some(&assigned));
-    let confidence = labels
-        .iter()
-        .zip(probabilities)
-        .map(|(label, (_, probability))| if label.is_some() { 1.0 } else { probability });
+    let choices = nearest_prototypes(&points, &prototypes, Some(&assigned));
+    let confidence =
+        labels.iter().zip(&choices).map(|(label, choice)| if label.is_some() { 1.0 } else { choice.probability });
 
     let mut columns = context.id_and_label(&readable.rows)?;
     columns.extend([
@@ -143,27 +131,39 @@ pub fn compute(context: &Context, folder: &Path) -> Result<()> {
         ("confidence", Arc::new(Float32Array::from_iter_values(confidence))),
     ]);
     tables::write(&folder.join(ASSIGNMENTS), columns)?;
-    write_categories(&folder.join("categories.parquet"), &categories, &prototypes, &readable.names)?;
+
+    let known = readable.names.len();
+    if known > 0 {
+        let nearest = nearest_prototypes(&prototypes, &prototypes.select(&(0..known).collect::<Vec<_>>()), None);
+        categories
+            .iter_mut()
+            .zip(nearest)
+            .skip(known)
+            .for_each(|(new, choice)| new.nearest_known = Some(readable.names[choice.prototype].clone()));
+    }
+    write_categories(&folder.join("categories.parquet"), &categories)?;
     fs::create_dir(folder.join("model"))?;
-    save_prototypes(&folder.join("model/prototypes.safetensors"), &prototypes)?;
-    write_json(&folder.join(CATEGORIES), &categories)
+    save_prototypes(&folder.join(PROTOTYPES), &prototypes)?;
+    write_json(&folder.join(CATEGORIES), &Categories { outlier_below: outlier_threshold(&choices), categories })
 }
 
-fn write_categories(path: &Path, categories: &[Category], prototypes: &Rows, known: &[String]) -> Result<()> {
+/// The cosine to their prototype that 99% of the run's own rows reach.
+fn outlier_threshold(choices: &[Choice]) -> f32 {
+    let mut cosines: Vec<f32> = choices.iter().map(|choice| choice.cosine).collect();
+    *cosines.select_nth_unstable_by(choices.len() / 100, f32::total_cmp).1
+}
+
+fn write_categories(path: &Path, categories: &[Category]) -> Result<()> {
     let counts = |of: fn(&Category) -> usize| {
         Arc::new(Int64Array::from_iter_values(categories.iter().map(|c| of(c) as i64))) as ArrayRef
     };
-    let of_known = prototypes.select(&(0..known.len()).collect::<Vec<_>>());
-    let nearest = if known.is_empty() { Vec::new() } else { nearest_prototypes(prototypes, &of_known, None) };
-    let nearest_known =
-        (0..categories.len()).map(|i| nearest.get(i).filter(|_| i >= known.len()).map(|&(class, _)| &known[class]));
     let columns = vec![
         ("category", tables::texts(categories.iter().map(|category| Some(&category.category)))),
         ("kind", tables::texts(categories.iter().map(|category| Some(crate::config::spelling(&category.kind))))),
         ("size", counts(|category| category.labelled + category.unlabelled)),
         ("labelled", counts(|category| category.labelled)),
         ("unlabelled", counts(|category| category.unlabelled)),
-        ("nearest_known", tables::texts(nearest_known)),
+        ("nearest_known", tables::texts(categories.iter().map(|category| category.nearest_known.as_ref()))),
     ];
     tables::write(path, columns)
 }

@@ -29,7 +29,7 @@ pub struct Context {
     pub views_computed: AtomicUsize,
     /// Of the ids, of the ids with the contents, and of the labelled ids with their labels.
     pub ids_digest: Digest,
-    contents_digest: Digest,
+    pub contents_digest: Digest,
     labels_digest: Digest,
     vit: OnceLock<Vit>,
 }
@@ -42,14 +42,6 @@ impl Context {
         reporter: Arc<dyn Reporter>,
     ) -> Result<(Self, Option<Truth>)> {
         settings.check()?;
-        let source = &settings.source.path;
-        ensure!(
-            !source.as_os_str().is_empty(),
-            "there is no source; pass --data PATH, or set source.path in the pipeline"
-        );
-        settings.source.path = source.canonicalize().with_context(|| {
-            format!("cannot open the source {}; give a folder of images or a Parquet file", source.display())
-        })?;
         if Checkpoint::is_local(&settings.backbone.model) {
             settings.backbone.model = std::fs::canonicalize(&settings.backbone.model)?.to_string_lossy().into();
         }
@@ -58,7 +50,7 @@ impl Context {
             open_device(device)?;
         }
 
-        let (dataset, truth) = Dataset::open(&settings, &cache, &*reporter)?;
+        let (dataset, truth) = Dataset::open(&mut settings, &cache, &*reporter)?;
         let listed = Selection::new(&dataset, (0..dataset.labels.len()).collect());
         listed.check(&settings, "")?;
         let find = || Checkpoint::find(&settings.backbone.model, &cache, &*reporter);
@@ -90,7 +82,7 @@ impl Context {
 
     /// What a row is called in messages.
     pub fn noun(&self) -> &'static str {
-        if self.checkpoint.is_some() { "images" } else { "embeddings" }
+        self.dataset.kind.noun()
     }
 
     pub fn on_cpu(&self) -> bool {

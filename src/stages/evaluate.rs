@@ -1,4 +1,4 @@
-//! The last stage: scores where there is a truth, and a count of what was found where there is none.
+//! The fourth stage: scores where there is a truth, and a count of what was found where there is none.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -15,6 +15,7 @@ use crate::metrics::{Scores, score};
 use crate::store::{Digest, Ingredients, State, tables, write_json};
 
 pub const METRICS: &str = "metrics.json";
+pub const CONFUSION: &str = "confusion.parquet";
 
 /// What `metrics.json` holds.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -52,7 +53,7 @@ pub fn compute(context: &Context, truth: Option<&Truth>, folder: &Path) -> Resul
         ("category", tables::texts(scored.confusion.keys().map(|pair| Some(pair.1)))),
         ("count", Arc::new(Int64Array::from_iter_values(scored.confusion.values().copied()))),
     ];
-    tables::write(&folder.join("confusion.parquet"), confusion)?;
+    tables::write(&folder.join(CONFUSION), confusion)?;
     let by_row = vec![
         ("id", tables::take(&context.dataset.ids, &rows)?),
         ("truth", Arc::new(truth.clone())),

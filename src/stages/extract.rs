@@ -1,16 +1,18 @@
 //! The first stage: each row's pretrained CLS embedding, and an image's patch features.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashSet};
 use std::fs;
 use std::path::Path;
 
-use anyhow::{Context as _, Result, bail, ensure};
+use anyhow::{Context as _, Result, ensure};
 use bytemuck::cast_slice;
 
 use super::context::Context;
+use super::feed::in_parallel;
 use super::plan::training_rows;
-use super::tokens::{self, Bank, in_parallel};
+use super::tokens::{self, Bank};
 use crate::config::Patches;
+use crate::dataset::Failures;
 use crate::kernels::{Rows, values};
 use crate::methods::Tuned;
 use crate::store::tables::{self, GROUP_VALUES};
@@ -28,12 +30,20 @@ pub fn ingredients(context: &Context) -> Ingredients {
     context.with_source("extract").settings(&context.settings, keys)
 }
 
+/// How many rows were skipped for each reason.
+pub fn skipped_reasons(out: &Path) -> Result<BTreeMap<String, usize>> {
+    let (reasons, mut counts) =
+        (tables::as_text(tables::read(&out.join(SKIPPED), &[&["reason"]])?.column(0))?, BTreeMap::new());
+    reasons.iter().flatten().for_each(|reason| *counts.entry(reason.into()).or_default() += 1);
+    Ok(counts)
+}
+
 pub fn skipped_ids(out: &Path) -> Result<HashSet<String>> {
     let ids = tables::as_text(tables::read(&out.join(SKIPPED), &[&["id"]])?.column(0))?;
     Ok(ids.iter().flatten().map(String::from).collect())
 }
 
-/// Writes `id`, `label` and `embedding`. `values` appends the embedding of the row at a place in `rows`.
+/// Writes `id`, `label` and `embedding`. `embedding` gives that of the row at a place in `rows`.
 pub fn write_embeddings<'a>(
     context: &Context,
     path: &Path,
@@ -55,15 +65,6 @@ pub fn compute(context: &Context, force: bool, folder: &Path) -> Result<()> {
         None => from_embeddings(context, folder)?,
     };
     let (rows, reasons): (Vec<usize>, Vec<&String>) = failed.iter().collect::<BTreeMap<_, _>>().into_iter().unzip();
-    if let Some(&first) = rows.first() {
-        let id = context.dataset.id(first);
-        context.reporter.note(&format!(
-            "skipped {} of the {} (see {SKIPPED}), such as {id:?}: {}",
-            rows.len(),
-            context.noun(),
-            reasons[0]
-        ));
-    }
     let columns = vec![
         ("id", tables::take(&context.dataset.ids, &rows)?),
         ("reason", tables::texts(reasons.into_iter().map(Some))),
@@ -71,22 +72,8 @@ pub fn compute(context: &Context, force: bool, folder: &Path) -> Result<()> {
     tables::write(&folder.join(SKIPPED), columns)
 }
 
-/// The rows that did not fail, of which there must be some.
-fn remaining(context: &Context, failed: &HashMap<usize, String>) -> Result<Vec<usize>> {
-    let rows: Vec<usize> = (0..context.dataset.labels.len()).filter(|row| !failed.contains_key(row)).collect();
-    if rows.is_empty() {
-        bail!("none of the {} can be used; the first is {:?}: {}", context.noun(), context.dataset.id(0), failed[&0]);
-    }
-    Ok(rows)
-}
-
 /// An image's record is its CLS embedding, then its patch features.
-fn from_images(
-    context: &Context,
-    architecture: &Architecture,
-    force: bool,
-    folder: &Path,
-) -> Result<HashMap<usize, String>> {
+fn from_images(context: &Context, architecture: &Architecture, force: bool, folder: &Path) -> Result<Failures> {
     let (settings, digests, listed) = (&context.settings, &context.dataset.digests, context.listed());
     let (width, last, pretrained) = (architecture.width, architecture.last_block(), Tuned::new());
     let pool = match settings.extract.patches {
@@ -104,7 +91,7 @@ fn from_images(
     let (training, mut head) = (training_rows(settings, &listed), None);
     let keep = |row: usize| worth_storing && training.binary_search(&row).is_ok();
     let failed = match missing.is_empty() {
-        true => HashMap::new(),
+        true => Failures::new(),
         false => Bank::open(context, &pretrained, 0, last, listed.rows.clone(), force)?.stream(
             "extract",
             &missing,
@@ -117,7 +104,7 @@ fn from_images(
                 let cls = Rows::from_tensor(&vit.features(tokens, last)?)?;
                 let grids = head
                     .as_ref()
-                    .map(|head| in_parallel(context, tokens, |tokens| Ok(values(&head.forward(tokens)?)?)));
+                    .map(|head| in_parallel(context.on_cpu(), tokens, |tokens| Ok(values(&head.forward(tokens)?)?)));
                 let grids = grids.transpose()?.unwrap_or_default();
                 ensure!(
                     cls.values.iter().all(|value| value.is_finite()),
@@ -135,7 +122,7 @@ fn from_images(
     };
     features.save()?;
 
-    let rows = remaining(context, &failed)?;
+    let rows = context.dataset.remaining(&failed)?;
     let record = |image: Digest| {
         features.get(image).map(|bytes| cast_slice::<u8, f32>(bytes)).context("a feature is missing from the cache")
     };
@@ -171,35 +158,10 @@ fn write_patches(
     Ok(())
 }
 
-/// Embeddings are checked and scaled to length 1. Their width is the one that most rows have.
-fn from_embeddings(context: &Context, folder: &Path) -> Result<HashMap<usize, String>> {
-    let (mut failed, mut by_width) = (HashMap::new(), BTreeMap::<usize, (Vec<usize>, Vec<f32>)>::new());
-    context.dataset.read(&context.listed().rows, |row, content| {
-        match content.map(|bytes| bytemuck::pod_collect_to_vec::<u8, f32>(&bytes)) {
-            Ok(values) if values.iter().any(|value| !value.is_finite()) => {
-                failed.extend([(row, "the embedding holds NaN or infinity".into())])
-            }
-            Ok(values) if values.iter().all(|&value| value == 0.0) => {
-                failed.extend([(row, "the embedding is empty or all zeros".into())])
-            }
-            Ok(values) => {
-                let (rows, all) = by_width.entry(values.len()).or_default();
-                rows.push(row);
-                all.extend(values);
-            }
-            Err(reason) => failed.extend([(row, reason)]),
-        }
-        Ok(())
+fn from_embeddings(context: &Context, folder: &Path) -> Result<Failures> {
+    let (points, failed) = context.dataset.embeddings()?;
+    write_embeddings(context, &folder.join(CLS), &context.dataset.remaining(&failed)?, points.width, |place| {
+        points.row(place)
     })?;
-    let width = by_width.iter().max_by_key(|(_, (rows, _))| rows.len()).map_or(0, |(width, _)| *width);
-    let (_, values) = by_width.remove(&width).unwrap_or_default();
-    for (odd, (rows, _)) in by_width {
-        failed.extend(
-            rows.into_iter().map(|row| (row, format!("the embedding has {odd} values where most have {width}"))),
-        );
-    }
-    let rows = remaining(context, &failed)?;
-    let points = Rows { values, width }.into_unit();
-    write_embeddings(context, &folder.join(CLS), &rows, width, |place| points.row(place))?;
     Ok(failed)
 }

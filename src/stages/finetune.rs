@@ -6,21 +6,18 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use arrow_array::{ArrayRef, Float64Array, Int64Array};
-use candle_core::Device;
-use serde_json::json;
 
 use super::backbones::{Data, Embeddings, Images, Model};
 use super::context::Context;
 use super::extract::{CLS, write_embeddings};
+use super::model::{INPUT, Input, TRAINED_PROTOTYPES, save_prototypes};
 use super::plan::training_rows;
-use crate::cluster::Rows;
 use crate::config::Settings;
 use crate::methods::{Epoch, Job, Trainer, Tuned, registered};
-use crate::store::{FORMAT, Ingredients, tables, write_json};
+use crate::store::{Ingredients, tables, write_json};
 
 pub const EMBEDDINGS: &str = "embeddings.parquet";
-pub const TRAINED_PROTOTYPES: &str = "model/trained_prototypes.safetensors";
-const PROTOTYPES: &str = "prototypes";
+pub const HISTORY: &str = "history.parquet";
 
 pub fn ingredients(context: &Context, settings: &Settings) -> Ingredients {
     let keys = match registered(settings.finetune.method) {
@@ -30,16 +27,8 @@ pub fn ingredients(context: &Context, settings: &Settings) -> Ingredients {
     context.with_source("finetune").settings(settings, keys).code(env!("NEWKIND_FINETUNE_CODE"))
 }
 
-pub fn save_prototypes(path: &Path, prototypes: &Rows) -> Result<()> {
-    Ok(prototypes.to_tensor(&Device::Cpu)?.save_safetensors(PROTOTYPES, path)?)
-}
-
-pub fn load_prototypes(path: &Path) -> Result<Rows> {
-    Ok(Rows::from_tensor(&candle_core::safetensors::load(path, &Device::Cpu)?[PROTOTYPES])?)
-}
-
 pub fn compute(context: &Context, force: bool, folder: &Path) -> Result<()> {
-    let (settings, readable, model_folder) = (&context.settings, context.readable()?, folder.join("model"));
+    let (settings, readable) = (&context.settings, context.readable()?);
     let sample = training_rows(settings, &context.listed());
     let training: Vec<usize> =
         (0..readable.rows.len()).filter(|&place| sample.binary_search(&readable.rows[place]).is_ok()).collect();
@@ -48,16 +37,16 @@ pub fn compute(context: &Context, force: bool, folder: &Path) -> Result<()> {
         Some(_) => Box::new(Images::new(data)),
         None => Box::new(Embeddings::new(data, tables::read_embeddings(&context.out.join(CLS))?)?),
     };
-    fs::create_dir(&model_folder)?;
-    let view = context
-        .checkpoint
-        .as_ref()
-        .map(|_| json!({"fit": settings.extract.fit, "precision": settings.extract.precision}));
-    write_json(&model_folder.join("input.json"), &json!({"format": FORMAT, "kind": context.noun(), "view": view}))?;
+    fs::create_dir(folder.join("model"))?;
+    let (fit, precision) = (settings.extract.fit, settings.extract.precision.settled());
+    write_json(
+        &folder.join(INPUT),
+        &if context.checkpoint.is_some() { Input::Images { fit, precision } } else { Input::Embeddings },
+    )?;
 
     let Some(method) = registered(settings.finetune.method) else {
         fs::copy(context.out.join(CLS), folder.join(EMBEDDINGS))?;
-        model.save(&Tuned::new(), &model_folder)?;
+        model.save(&Tuned::new(), folder)?;
         return write_history(folder, &[]);
     };
     let (labels, classes) = (readable.labels.select(&training), settings.classes.settled());
@@ -76,7 +65,7 @@ pub fn compute(context: &Context, force: bool, folder: &Path) -> Result<()> {
     write_embeddings(context, &folder.join(EMBEDDINGS), &readable.rows, embeddings.width, |place| {
         embeddings.row(place)
     })?;
-    model.save(&trained.tuned, &model_folder)?;
+    model.save(&trained.tuned, folder)?;
     save_prototypes(&folder.join(TRAINED_PROTOTYPES), &trained.prototypes)?;
     write_history(folder, &trained.history)
 }
@@ -96,5 +85,5 @@ fn write_history(folder: &Path, history: &[Epoch]) -> Result<()> {
             columns.push((name, numbers(&|epoch| epoch.terms.iter().find(|term| term.0 == *name).map(|term| term.1))));
         }
     }
-    tables::write(&folder.join("history.parquet"), columns)
+    tables::write(&folder.join(HISTORY), columns)
 }

@@ -1,29 +1,37 @@
-//! The four stages, and the [`Run`] that joins them to a source, the cache and an output folder.
+//! The four stages and the report, and the [`Run`] that joins them to a source, the cache and an output folder.
 
 mod backbones;
 mod cluster;
 mod context;
 mod evaluate;
+mod export;
 mod extract;
+mod feed;
 mod finetune;
+mod model;
 mod naming;
 mod plan;
+mod predict;
+mod report;
 mod status;
 mod tokens;
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Instant;
 
-use anyhow::{Context as _, Result};
+use anyhow::{Context as _, Result, ensure};
 use serde::Serialize;
 
 pub use cluster::Found;
 use context::Context;
 pub use evaluate::Metrics;
+pub use export::{ExportAs, Exported, export};
 pub use naming::default_output;
+pub use predict::{Predicted, predict};
 pub use status::{Freshness, StageStatus, Status};
 
 use crate::config::{Auto, Settings};
@@ -38,13 +46,14 @@ pub enum Stage {
     Finetune,
     Cluster,
     Evaluate,
+    Report,
 }
 
 impl Stage {
-    pub const ALL: [Self; 4] = [Self::Extract, Self::Finetune, Self::Cluster, Self::Evaluate];
+    pub const ALL: [Self; 5] = [Self::Extract, Self::Finetune, Self::Cluster, Self::Evaluate, Self::Report];
 
     pub fn name(self) -> &'static str {
-        ["extract", "finetune", "cluster", "evaluate"][self as usize]
+        ["extract", "finetune", "cluster", "evaluate", "report"][self as usize]
     }
 }
 
@@ -75,7 +84,8 @@ pub struct StageReport {
 pub struct Summary {
     pub out: PathBuf,
     pub rows: usize,
-    pub skipped: usize,
+    /// How many rows were skipped for each reason.
+    pub skipped: BTreeMap<String, usize>,
     /// Views of images that went through the frozen blocks, not having been cached.
     pub views_computed: usize,
     pub stages: Vec<StageReport>,
@@ -136,7 +146,7 @@ impl Run {
         Ok(Summary {
             out: out.clone(),
             rows: context.dataset.labels.len(),
-            skipped: extract::skipped_ids(out)?.len(),
+            skipped: extract::skipped_reasons(out)?,
             views_computed: context.views_computed.swap(0, Ordering::Relaxed),
             stages,
             found: (last >= Stage::Cluster).then(|| Found::read(out)).transpose()?,
@@ -176,6 +186,7 @@ impl Run {
             Stage::Finetune => finetune::ingredients(&self.context, &settings),
             Stage::Cluster => cluster::ingredients(&settings, state),
             Stage::Evaluate => evaluate::ingredients(&self.context, self.truth.as_ref(), state),
+            Stage::Report => report::ingredients(&self.context, state),
         }
     }
 
@@ -214,6 +225,7 @@ impl Run {
             Stage::Finetune => finetune::compute(context, force, folder),
             Stage::Cluster => cluster::compute(context, folder),
             Stage::Evaluate => evaluate::compute(context, self.truth.as_ref(), folder),
+            Stage::Report => report::compute(context, folder),
         })?;
 
         let mut after = output.state.clone();
@@ -233,4 +245,21 @@ impl Run {
 fn published(state: &State, stage: Stage, files: &[&str]) -> Digest {
     let record = state.stages.get(stage.name());
     Digest::of_value(&files.iter().map(|name| record?.files.get(*name)).collect::<Vec<_>>())
+}
+
+/// Refuses a folder that does not hold the whole result of `cluster`.
+fn finished_run(run: &Path) -> Result<()> {
+    let state = State::read(run).with_context(|| format!("cannot use the run in {}", run.display()))?;
+    let stages = [Stage::Finetune, Stage::Cluster].map(|stage| state.stages.get(stage.name()));
+    ensure!(
+        stages[1].is_some() && state.is_settled(),
+        "{} holds no finished run; run `newkind cluster` or `newkind run` first",
+        run.display()
+    );
+    for name in
+        stages.into_iter().flatten().flat_map(|record| record.files.keys()).filter(|name| name.starts_with("model/"))
+    {
+        ensure!(run.join(name).exists(), "{} lacks {name}; run it again to restore that", run.display());
+    }
+    Ok(())
 }

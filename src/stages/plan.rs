@@ -13,6 +13,10 @@ use crate::vit::{Checkpoint, is_verified_in_int8};
 /// The share of the cache that one run's banks may take. The rest is for features, checkpoints and results.
 const BANK_SHARE: f64 = 0.8;
 
+pub fn best_device() -> DeviceChoice {
+    if open_device(DeviceChoice::Cuda(0)).is_ok() { DeviceChoice::Cuda(0) } else { DeviceChoice::Cpu }
+}
+
 /// Settles what depends on the machine, as the folder's run did at its start. Returns it for the folder to keep.
 fn settle_machine(settings: &mut Settings, cache: &Cache, state: &State) -> Result<(Digest, Vec<String>)> {
     let asked =
@@ -21,11 +25,7 @@ fn settle_machine(settings: &mut Settings, cache: &Cache, state: &State) -> Resu
         earlier.iter().try_for_each(|assignment| settings.set(assignment))?;
     }
     if settings.device == Auto::Auto {
-        settings.device = Auto::Is(if open_device(DeviceChoice::Cuda(0)).is_ok() {
-            DeviceChoice::Cuda(0)
-        } else {
-            DeviceChoice::Cpu
-        });
+        settings.device = Auto::Is(best_device());
     }
     let (device, int8_will_do) =
         (settings.device.settled(), has_int8_dot_product() && is_verified_in_int8(&settings.backbone.model));
@@ -93,7 +93,9 @@ pub fn settle(
         settings.cache.max_size.settled()
     );
     let labelled = listed.labels.select(&training_rows(settings, listed)).labelled().count();
-    method.settle(settings, &Facts { rows: wanted, labelled, has_images: checkpoint.is_some() });
+    let tunes_one_block =
+        checkpoint.is_some_and(|model| settings.finetune.first_block.settled() == model.architecture.last_block());
+    method.settle(settings, &Facts { rows: wanted, labelled, has_images: checkpoint.is_some(), tunes_one_block });
     Ok(Some(chosen))
 }
 

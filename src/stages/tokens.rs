@@ -2,27 +2,20 @@
 
 use std::collections::{HashMap, HashSet};
 use std::sync::atomic::Ordering;
-use std::sync::mpsc::{SyncSender, sync_channel};
 
-use anyhow::{Context as _, Result, anyhow, bail, ensure};
-use rayon::prelude::*;
+use anyhow::{Context as _, Result, bail, ensure};
 
 use super::context::Context;
+use super::feed::{Feed, in_parallel};
 use crate::config::ByteSize;
-use crate::dataset::{Content, View};
+use crate::dataset::{Failures, View};
 use crate::kernels::{TokenFormat, Tokens};
 use crate::methods::{Tuned, digest_of};
 use crate::store::{Area, Digest, Ingredients, Series};
 use crate::vit::{Prefix, block_of};
 
-/// Images that one core takes through the model together, so that each weight it fetches serves them all.
-pub const IMAGES_PER_CORE: usize = 2;
-const IMAGES_PER_GPU: usize = 128;
 /// Stored tokens to hand on at a time.
 const STORED_WAVE: usize = 128;
-
-/// Rows, each with its view's pixels or the reason that it has none.
-type Wave = Vec<(usize, Content)>;
 
 pub struct Bank<'a> {
     context: &'a Context,
@@ -79,7 +72,7 @@ impl<'a> Bank<'a> {
     }
 
     /// For rows that `extract` has read.
-    pub fn expect_none(&self, failed: &HashMap<usize, String>) -> Result<()> {
+    pub fn expect_none(&self, failed: &Failures) -> Result<()> {
         match failed.iter().min() {
             Some((&row, reason)) => bail!("{:?} could be read before, but now: {reason}", self.context.dataset.id(row)),
             None => Ok(()),
@@ -94,7 +87,7 @@ impl<'a> Bank<'a> {
         rows: &[usize],
         keep: impl Fn(usize) -> bool,
         mut sink: impl FnMut(&[Digest], &[Tokens]) -> Result<()>,
-    ) -> Result<HashMap<usize, String>> {
+    ) -> Result<Failures> {
         let (context, view, mut seen) = (self.context, self.view, HashSet::new());
         let (digests, reporter) = (&context.dataset.digests, &context.reporter);
         let kept: HashSet<Digest> = rows.iter().filter(|&&row| keep(row)).map(|&row| digests[row]).collect();
@@ -110,31 +103,18 @@ impl<'a> Bank<'a> {
             sink(&images, &tokens)?;
             reporter.advance(wave.len());
         }
-        let (mut prefix, mut failed) = (None, HashMap::new());
-        std::thread::scope(|scope| {
-            let (sender, waves) = sync_channel(1);
-            let decoder = scope.spawn(|| decode(context, view, &missing, sender));
-            for wave in waves {
-                let (count, mut images, mut views) = (wave.len(), Vec::new(), Vec::new());
-                for (row, view) in wave {
-                    match view {
-                        Ok(pixels) => (images.push(digests[row]), views.push(pixels)).0,
-                        Err(reason) => drop(failed.insert(row, reason)),
-                    }
-                }
-                if !views.is_empty() {
-                    let tokens = self.forward(&mut prefix, &views)?;
-                    for (image, tokens) in images.iter().zip(&tokens).filter(|(image, _)| kept.contains(image)) {
-                        self.series.append(*image, tokens.bytes())?;
-                    }
-                    self.series.save_if_due()?;
-                    sink(&images, &tokens)?;
-                }
-                reporter.advance(count);
+        let (mut prefix, feed) =
+            (None, Feed { dataset: &context.dataset, view, on_cpu: context.on_cpu(), reporter: &**reporter });
+        let mut failed = feed.run(&missing, |rows, views| {
+            let (images, tokens): (Vec<Digest>, _) =
+                (rows.iter().map(|&row| digests[row]).collect(), self.forward(&mut prefix, views)?);
+            for (image, tokens) in images.iter().zip(&tokens).filter(|(image, _)| kept.contains(image)) {
+                self.series.append(*image, tokens.bytes())?;
             }
-            self.series.save()?;
-            decoder.join().map_err(|_| anyhow!("the decoder stopped"))?
+            self.series.save_if_due()?;
+            sink(&images, &tokens)
         })?;
+        self.series.save()?;
         reporter.end();
 
         let reasons: HashMap<Digest, String> =
@@ -152,7 +132,7 @@ impl<'a> Bank<'a> {
             empty => empty.insert(vit.with(self.tuned.clone()).prefix(self.depth, precision)?),
         };
         self.context.views_computed.fetch_add(views.len(), Ordering::Relaxed);
-        in_parallel(self.context, views, |views| Ok(prefix.forward(views)?))
+        in_parallel(self.context.on_cpu(), views, |views| Ok(prefix.forward(views)?))
     }
 
     fn make_room(&self, images: usize) -> Result<()> {
@@ -170,42 +150,4 @@ impl<'a> Bank<'a> {
         }
         Ok(())
     }
-}
-
-/// Runs the model on `images`: on a CPU a few to each core, and on a GPU all at once.
-pub fn in_parallel<T: Sync, U: Send>(
-    context: &Context,
-    images: &[T],
-    run: impl Fn(&[T]) -> Result<Vec<U>> + Sync,
-) -> Result<Vec<U>> {
-    if !context.on_cpu() {
-        return run(images);
-    }
-    let share = images.len().div_ceil(rayon::current_num_threads()).min(IMAGES_PER_CORE);
-    Ok(images.par_chunks(share).map(&run).collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
-}
-
-/// Reads and decodes `rows` a wave ahead of the model. Waves start small, so that the first is saved early.
-fn decode(context: &Context, view: View, rows: &[usize], waves: SyncSender<Wave>) -> Result<()> {
-    let cores = rayon::current_num_threads();
-    let (mut size, largest) = (cores, if context.on_cpu() { 8 * IMAGES_PER_CORE * cores } else { IMAGES_PER_GPU });
-    let render = |(row, content): (usize, Content)| {
-        (
-            row,
-            content
-                .and_then(|bytes| view.render(&bytes, context.dataset.digests[row]).map_err(|error| error.to_string())),
-        )
-    };
-    let mut pending = Wave::new();
-    context.dataset.read(rows, |row, content| {
-        pending.push((row, content));
-        if pending.len() == size || rows.last() == Some(&row) {
-            size = (2 * size).min(largest);
-            // If the model has stopped, its own error is the one that is reported.
-            waves
-                .send(std::mem::take(&mut pending).into_par_iter().map(render).collect())
-                .map_err(|_| anyhow!("the model stopped"))?;
-        }
-        Ok(())
-    })
 }

@@ -1,7 +1,7 @@
 //! Writing files so that a crash leaves the old one or the new one, never a part.
 
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io;
 use std::path::Path;
 
 use anyhow::{Context, Result};
@@ -28,14 +28,19 @@ pub(super) fn sync_folder(folder: &Path) -> io::Result<()> {
     if cfg!(unix) { File::open(folder)?.sync_all() } else { Ok(()) }
 }
 
-/// Writes beside `path`, syncs, and renames.
-pub fn write_atomically(path: &Path, bytes: &[u8]) -> Result<()> {
-    let write = || {
-        let mut file = temporary_in(path.parent().unwrap_or(Path::new(".")))?;
-        file.write_all(bytes)?;
-        commit(file, path)
+/// Has `write` fill a file beside `path`, then syncs and renames it.
+pub fn replace_file(path: &Path, write: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
+    let replace = || -> Result<()> {
+        let path = std::path::absolute(path)?;
+        let file = temporary_in(path.parent().unwrap_or(&path))?;
+        write(file.path())?;
+        Ok(commit(file, &path)?)
     };
-    write().with_context(|| format!("cannot write {}", path.display()))
+    replace().with_context(|| format!("cannot write {}", path.display()))
+}
+
+pub fn write_atomically(path: &Path, bytes: &[u8]) -> Result<()> {
+    replace_file(path, |temporary| Ok(fs::write(temporary, bytes)?))
 }
 
 pub fn write_json(path: &Path, value: &impl Serialize) -> Result<()> {

@@ -11,7 +11,7 @@ pub mod tables;
 
 pub use cache::{Area, Cache, Entry, Freed};
 pub use digest::Digest;
-pub use files::{MARKER, read_json, write_atomically, write_json};
+pub use files::{MARKER, read_json, replace_file, write_atomically, write_json};
 pub use memo::Memo;
 pub use output::{Output, State};
 pub use packs::Series;

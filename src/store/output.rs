@@ -30,6 +30,11 @@ pub struct State {
 }
 
 impl State {
+    /// False while files are on the move.
+    pub fn is_settled(&self) -> bool {
+        self.retiring.is_empty() && self.arriving.is_empty()
+    }
+
     /// The state of the folder at `path`, which is empty if no run has used it.
     pub fn read(path: &Path) -> Result<Self> {
         let file = path.join(MARKER).join("state.json");
@@ -39,7 +44,7 @@ impl State {
             let foreign = path.is_file() || fs::read_dir(path).is_ok_and(|files| files.flatten().any(is_visible));
             ensure!(
                 !foreign || path.join(MARKER).is_dir(),
-                "{} is not empty and is not a newkind output folder; choose another --out",
+                "{} is not empty and is not a newkind output folder; choose another",
                 path.display()
             );
             return Ok(Self { format: FORMAT, ..Self::default() });

@@ -120,6 +120,11 @@ impl Checkpoint {
 }
 
 impl Vit {
+    /// Loads what [`Vit::save`] wrote. No cache key depends on it, so it is not hashed.
+    pub fn from_folder(folder: &Path, device: &Device) -> Result<Self> {
+        Checkpoint::open(folder, Digest::of(&[]))?.load(device)
+    }
+
     /// Writes the model under timm's names, as a folder that `backbone.model` takes.
     pub fn save(&self, folder: &Path) -> Result<()> {
         let mut tensors: HashMap<String, Tensor> = self.tensors.clone().into_iter().collect();

@@ -101,7 +101,7 @@ impl Checkpoint {
         Self::open(weights.parent().context("the weights are in no folder")?, digest)
     }
 
-    pub fn in_folder(folder: &Path, cache: &Cache) -> Result<Self> {
+    fn in_folder(folder: &Path, cache: &Cache) -> Result<Self> {
         let weights = folder.join(WEIGHTS);
         ensure!(weights.is_file(), "{} holds no {WEIGHTS}; a model's folder needs that and {CONFIG}", folder.display());
         Self::open(folder, sha256(&weights, cache)?)

@@ -6,14 +6,13 @@ use rand::RngCore;
 use super::*;
 use crate::kernels::seeded;
 use crate::kernels::testing::{assert_close, random, variable};
-use crate::store::Digest;
 
 #[path = "../../tests/cli/tiny_model.rs"]
 mod tiny_model;
 use tiny_model::{DEPTH, HEADS, PATCH, SIZE, WIDTH};
 
 fn load(folder: &std::path::Path) -> Result<Vit> {
-    Checkpoint::open(folder, Digest::of(b""))?.load(&Device::Cpu)
+    Vit::from_folder(folder, &Device::Cpu)
 }
 
 pub fn tiny(layer_scale: bool) -> Vit {

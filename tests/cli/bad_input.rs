@@ -7,19 +7,17 @@ fn what_can_be_known_is_refused_before_any_work() {
     let project = Project::with_photos(4);
     project.write("words/notes.txt", "no pictures here");
     project.write("typo.toml", "[finetune]\nepoch = 3");
-    for (i, name) in
-        ["full/a/1", "full/b/2", "full/b/3", "full/b/4", "nested/train/a/1", "listed/1"].into_iter().enumerate()
-    {
+    for (i, name) in ["full/a/1", "full/b/2", "full/b/3", "full/b/4", "nested/train/a/1"].into_iter().enumerate() {
         project.write(&format!("{name}.png"), photo(0, i));
     }
-    project.write("listed/metadata.csv", "file_name,label\n1.png,a\n");
+
     for (arguments, expected) in [
         ("nowhere", &["cannot open the source nowhere"][..]),
         ("words", &["no images in", "JPEG"]),
         ("words/notes.txt", &["a folder of images", "as Parquet"]),
         ("full", &["nothing is unlabelled", "split.protocol=gcd"]),
         ("nested", &["train/a/1.png", "source.label_depth"]),
-        ("listed", &["metadata.csv"]),
+        ("tiny.toml --labels lost.csv", &["cannot open the labels file lost.csv"]),
         ("typo.toml", &["typo.toml", "did you mean `finetune.epochs`"]),
         ("tiny.toml --set clases=3", &["did you mean `classes`"]),
         ("tiny.toml --set classes=17", &["classes is 17", "16 rows"]),
@@ -52,7 +50,7 @@ fn a_diverging_run_leaves_the_earlier_results_whole() {
         &["not finite", "finetune.lr"],
     );
     assert_eq!(project.results("out"), before);
-    assert_eq!(project.outcomes("run tiny.toml --out out"), "fresh fresh fresh fresh");
+    assert_eq!(project.outcomes("run tiny.toml --out out"), "fresh fresh fresh fresh fresh");
 }
 
 #[test]

@@ -2,20 +2,20 @@ use std::fs;
 
 use crate::project::{Project, of_stages, photo};
 
-const ALL_FRESH: &str = "fresh fresh fresh fresh";
+const ALL_FRESH: &str = "fresh fresh fresh fresh fresh";
 
 #[test]
 fn only_what_a_setting_touches_runs_again() {
     let project = Project::with_photos(6);
     assert_eq!(project.outcomes("extract tiny.toml"), "computed");
-    assert_eq!(project.outcomes("run tiny.toml"), "fresh computed computed computed");
+    assert_eq!(project.outcomes("run tiny.toml"), "fresh computed computed computed computed");
     assert_eq!(project.outcomes("run tiny.toml"), ALL_FRESH);
     assert_eq!(project.outcomes("run runs/tiny/settings.toml"), ALL_FRESH);
     assert_eq!(project.outcomes("cluster tiny.toml --set cluster.method=ward"), "cached cached computed");
     assert!(project.path("runs/tiny_cluster.method-ward/assignments.parquet").exists());
     assert_eq!(
         project.outcomes("run tiny.toml --out runs/tiny --set extract.patches=none"),
-        "computed fresh fresh fresh"
+        "computed fresh fresh fresh fresh"
     );
     assert!(!project.path("runs/tiny/patches").exists());
 
@@ -25,7 +25,7 @@ fn only_what_a_setting_touches_runs_again() {
     let forced = project.json("run runs/tiny/settings.toml --force extract,finetune");
     assert_eq!(
         (of_stages(&forced, "outcome"), &forced["views_computed"]),
-        ("computed computed fresh fresh".into(), &24.into())
+        ("computed computed fresh fresh fresh".into(), &24.into())
     );
     assert_eq!(project.results("runs/tiny"), before);
 }
@@ -49,7 +49,7 @@ fn the_model_runs_on_added_images_only() {
 #[test]
 fn status_names_what_changed() {
     let project = Project::with_photos(6);
-    assert_eq!(of_stages(&project.json("status tiny.toml"), "state"), "missing missing missing missing");
+    assert_eq!(of_stages(&project.json("status tiny.toml"), "state"), "missing missing missing missing missing");
     assert!(!project.path("runs").exists());
     project.json("run tiny.toml");
     let status = project.json("status runs/tiny");
@@ -60,14 +60,14 @@ fn status_names_what_changed() {
 
     let reasons = |arguments: &str, stage: usize| project.json(arguments)["stages"][stage]["reasons"].to_string();
     let changed = "status tiny.toml --set finetune.epochs=5";
-    assert_eq!(of_stages(&project.json(changed), "state"), "fresh stale stale stale");
+    assert_eq!(of_stages(&project.json(changed), "state"), "fresh stale stale stale stale");
     assert_eq!(reasons(changed, 1), r#"["finetune.epochs changed from 20 to 5"]"#);
     project.write("photos/red/red-0.png", photo(0, 77));
     assert_eq!(reasons("status tiny.toml", 0), r#"["the images changed"]"#);
     project.write("photos/red/red-0.png", photo(0, 0));
     project.write("runs/tiny/categories.parquet", "mine");
     assert_eq!(reasons("status tiny.toml", 2), r#"["categories.parquet was edited"]"#);
-    assert_eq!(project.outcomes("run tiny.toml"), "fresh fresh cached fresh");
+    assert_eq!(project.outcomes("run tiny.toml"), "fresh fresh cached fresh fresh");
     assert_eq!(fs::read(project.path("runs/tiny/previous/categories.parquet")).unwrap(), b"mine");
 }
 

@@ -60,7 +60,7 @@ fn a_damaged_cache_is_computed_again() {
             fs::write(file.path(), bytes).unwrap();
         }
     }
-    assert_eq!(project.outcomes("run tiny.toml --out second"), "computed computed computed computed");
+    assert_eq!(project.outcomes("run tiny.toml --out second"), "computed computed computed computed computed");
     assert_eq!(project.results("second"), project.results("first"));
 }
 

@@ -47,7 +47,7 @@ fn the_tables_have_the_documented_columns() {
         ("cls", 24, "id label embedding"),
         ("patches/part-00000", 24, "id patches"),
         ("skipped", 0, "id reason"),
-        ("history", 30, "phase epoch lr loss supervised energy alignment distillation consistency entropy"),
+        ("history", 40, "phase epoch lr loss supervised energy alignment distillation consistency entropy"),
         ("embeddings", 24, "id label embedding"),
         ("assignments", 24, "id label category is_new confidence"),
         ("categories", 4, "category kind size labelled unlabelled nearest_known"),

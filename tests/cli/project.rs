@@ -15,7 +15,8 @@ use rand::{Rng, SeedableRng};
 use serde_json::Value;
 
 pub const CLASSES: [&str; 4] = ["red", "green", "blue", "yellow"];
-const COLOURS: [[u8; 3]; 4] = [[200, 20, 20], [20, 200, 20], [20, 20, 200], [200, 200, 20]];
+/// Those of the classes, and purple.
+const COLOURS: [[u8; 3]; 5] = [[200, 20, 20], [20, 200, 20], [20, 20, 200], [200, 200, 20], [200, 20, 200]];
 
 /// A PNG of a class's colour, with noise of its own.
 pub fn photo(class: usize, number: usize) -> Vec<u8> {

@@ -19,8 +19,8 @@ fn unreadable_files_are_skipped_and_litter_is_ignored() {
     #[cfg(unix)]
     std::os::unix::fs::symlink("..", project.path("photos/red/loop")).unwrap();
     // The output lies inside the source, and is not read as part of it.
-    assert_eq!(project.json("run tiny.toml --out photos/out")["skipped"], 3);
-    assert_eq!(project.outcomes("run tiny.toml --out photos/out"), "fresh fresh fresh fresh");
+    assert_eq!(project.json("run tiny.toml --out photos/out")["skipped"]["the file is empty"], 1);
+    assert_eq!(project.outcomes("run tiny.toml --out photos/out"), "fresh fresh fresh fresh fresh");
     assert_eq!(project.column("photos/out/skipped.parquet", "id"), ["empty.jpg", "page.jpg", "red/cut.png"]);
     assert_eq!(project.column("photos/out/skipped.parquet", "reason")[0], "the file is empty");
     let ids = project.column("photos/out/assignments.parquet", "id");

@@ -8,7 +8,7 @@ use super::Rows;
 use crate::kernels::vectorised;
 
 /// Up to this many points, kodama's condensed matrix is the faster way.
-const CONDENSED_UP_TO: usize = 128;
+const CONDENSED_UP_TO: usize = 512;
 
 /// The clusters that hold the rows `a` and `b` become one.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -25,8 +25,8 @@ impl Method for Cure {
         let batch_size = finetune.batch_size.settle(if facts.has_images { 128 } else { 256 });
         let epochs_for = |steps: usize, rows: usize| steps.div_ceil(steps_per_epoch(rows, batch_size));
         if facts.has_images {
-            // A long stage I costs the new classes more than it gains the known ones.
-            cure.tune_epochs.settle(epochs_for(300, facts.labelled).min(10));
+            // A long stage I costs the new classes more than it gains the known ones. One block learns slower.
+            cure.tune_epochs.settle(epochs_for(300, facts.labelled).min(if facts.tunes_one_block { 20 } else { 10 }));
             finetune.epochs.settle(20);
             cure.prototype_lr.settle(finetune.lr.settle(0.01));
             cure.consistency_weight.settle(1.0);

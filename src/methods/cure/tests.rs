@@ -64,7 +64,7 @@ fn stage_two_terms_equal_pytorchs() -> Result<()> {
 fn settled(overrides: &[&str]) -> Settings {
     let mut settings = Settings::default();
     overrides.iter().for_each(|assignment| settings.set(assignment).unwrap());
-    Cure.settle(&mut settings, &Facts { rows: 6, labelled: 3, has_images: true });
+    Cure.settle(&mut settings, &Facts { rows: 6, labelled: 3, has_images: true, tunes_one_block: false });
     settings
 }
 
@@ -145,7 +145,7 @@ fn a_batch_in_chunks_has_the_same_gradients() -> Result<()> {
 fn stage_one_is_short_whatever_the_size() {
     for (labelled, epochs) in [(18, 10), (1308, 10), (20_000, 2)] {
         let mut settings = Settings::default();
-        Cure.settle(&mut settings, &Facts { rows: 3 * labelled, labelled, has_images: true });
+        Cure.settle(&mut settings, &Facts { rows: 3 * labelled, labelled, has_images: true, tunes_one_block: false });
         assert_eq!(settings.cure.tune_epochs, Auto::Is(epochs));
     }
 }

@@ -1,12 +1,15 @@
 //! From a file's bytes to the upright RGB picture that a viewer would show. The format comes from the content.
 
-use std::io::{self, BufRead, Cursor, Read};
+mod heif;
+mod jpeg;
+mod rare_tiff;
+
+use std::io::Cursor;
 use std::panic::catch_unwind;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 use image::metadata::Orientation;
 use image::{DynamicImage, ImageDecoder, ImageFormat, ImageReader, Limits, Rgb, RgbImage};
-use mozjpeg::{ColorSpace, Decompress, Marker};
 
 const MOST_PIXELS: u64 = 256_000_000;
 
@@ -17,14 +20,26 @@ pub struct Picture {
     pub shrunk_by: usize,
 }
 
-fn is_heif(head: &[u8]) -> bool {
-    const BRANDS: [&[u8]; 5] = [b"ftypheic", b"ftypheix", b"ftypmif1", b"ftypavif", b"ftypavis"];
-    head.get(4..12).is_some_and(|brand| BRANDS.contains(&brand))
+impl Picture {
+    fn whole(image: DynamicImage) -> Self {
+        let size = (image.width() as usize, image.height() as usize);
+        Self { pixels: if image.color().has_alpha() { on_white(image) } else { image.into_rgb8() }, size, shrunk_by: 1 }
+    }
+}
+
+fn format_of(head: &[u8]) -> Option<ImageFormat> {
+    let is_big_tiff = head.starts_with(b"II+\0") || head.starts_with(b"MM\0+");
+    image::guess_format(head).ok().filter(ImageFormat::reading_enabled).or(is_big_tiff.then_some(ImageFormat::Tiff))
 }
 
 /// Whether a file that starts with `head` is an image. Signatures of two letters also start ordinary text.
 pub fn is_image(head: &[u8]) -> bool {
-    is_heif(head) || image::guess_format(head).is_ok_and(|format| format.reading_enabled() && head.contains(&0))
+    heif::is_heif(head) || (format_of(head).is_some() && head.contains(&0))
+}
+
+/// JPEG always puts a signature before its EXIF data, and some writers of other formats do too.
+fn orientation_in(exif: &[u8]) -> Option<Orientation> {
+    Orientation::from_exif_chunk(exif.strip_prefix(b"Exif\0\0").unwrap_or(exif))
 }
 
 fn check_size(width: usize, height: usize) -> Result<()> {
@@ -40,11 +55,12 @@ fn check_size(width: usize, height: usize) -> Result<()> {
 /// A large JPEG is decoded at a half, a quarter or an eighth, while its short side keeps `enough` pixels.
 pub fn decode(bytes: &[u8], enough: usize) -> Result<Picture> {
     ensure!(!bytes.is_empty(), "the file is empty");
-    ensure!(!is_heif(bytes), "HEIC and AVIF cannot be read; convert it to JPEG or PNG");
-    let decode = || match image::guess_format(bytes) {
-        Ok(ImageFormat::Jpeg) => jpeg(bytes, enough),
-        Ok(format) if format.reading_enabled() => other(bytes, format),
-        _ => bail!("not a JPEG, PNG, WebP, TIFF, BMP or GIF image"),
+    let decode = || match format_of(bytes) {
+        _ if heif::is_heif(bytes) => Ok((Picture::whole(heif::decode(bytes)?), Orientation::NoTransforms)),
+        Some(ImageFormat::Jpeg) => jpeg::decode(bytes, enough),
+        Some(ImageFormat::Tiff) => rare_tiff::decode(bytes)?.map_or_else(|| other(bytes, ImageFormat::Tiff), Ok),
+        Some(format) => other(bytes, format),
+        None => bail!("not a JPEG, PNG, WebP, TIFF, BMP or GIF image"),
     };
     // libjpeg reports errors by unwinding.
     let (mut picture, orientation) = catch_unwind(decode).map_err(|panic| {
@@ -68,12 +84,10 @@ fn other(bytes: &[u8], format: ImageFormat) -> Result<(Picture, Orientation)> {
     limits.max_alloc = Some(8 * MOST_PIXELS);
     reader.limits(limits);
     let mut decoder = reader.into_decoder()?;
-    let size = (decoder.dimensions().0 as usize, decoder.dimensions().1 as usize);
-    check_size(size.0, size.1)?;
-    let orientation = decoder.orientation().unwrap_or(Orientation::NoTransforms);
-    let image = DynamicImage::from_decoder(decoder)?;
-    let pixels = if image.color().has_alpha() { on_white(image) } else { image.into_rgb8() };
-    Ok((Picture { pixels, size, shrunk_by: 1 }, orientation))
+    check_size(decoder.dimensions().0 as usize, decoder.dimensions().1 as usize)?;
+    let in_exif = decoder.exif_metadata().ok().flatten().and_then(|exif| orientation_in(&exif));
+    let orientation = in_exif.or_else(|| decoder.orientation().ok()).unwrap_or(Orientation::NoTransforms);
+    Ok((Picture::whole(DynamicImage::from_decoder(decoder)?), orientation))
 }
 
 fn times(a: u8, b: u8) -> u8 {
@@ -86,44 +100,6 @@ fn on_white(image: DynamicImage) -> RgbImage {
         let [r, g, b, alpha] = image.get_pixel(x, y).0;
         Rgb([r, g, b].map(|value| times(value, alpha) + (255 - alpha)))
     })
-}
-
-/// Fails on a read past the end, where libjpeg would fill the rest of the picture with grey.
-struct PastTheEnd;
-
-impl Read for PastTheEnd {
-    fn read(&mut self, _: &mut [u8]) -> io::Result<usize> {
-        self.fill_buf().map(<[u8]>::len)
-    }
-}
-
-impl BufRead for PastTheEnd {
-    fn fill_buf(&mut self) -> io::Result<&[u8]> {
-        Err(io::Error::other("the file is cut short"))
-    }
-
-    fn consume(&mut self, _: usize) {}
-}
-
-fn jpeg(bytes: &[u8], enough: usize) -> Result<(Picture, Orientation)> {
-    let mut decoder = Decompress::with_markers(&[Marker::APP(1)]).from_reader(bytes.chain(PastTheEnd))?;
-    let size = decoder.size();
-    check_size(size.0, size.1)?;
-    let orientation =
-        decoder.markers().find_map(|marker| Orientation::from_exif_chunk(marker.data.strip_prefix(b"Exif\0\0")?));
-    let shrunk_by = [8, 4, 2].into_iter().find(|factor| size.0.min(size.1) / factor >= enough).unwrap_or(1);
-    decoder.scale((8 / shrunk_by) as u8);
-
-    let is_ink = matches!(decoder.color_space(), ColorSpace::JCS_CMYK | ColorSpace::JCS_YCCK);
-    let mut lines = decoder.to_colorspace(if is_ink { ColorSpace::JCS_CMYK } else { ColorSpace::JCS_RGB })?;
-    let mut values: Vec<u8> = lines.read_scanlines()?;
-    if is_ink {
-        // Adobe stores inks inverted.
-        values = values.as_chunks().0.iter().flat_map(|&[c, m, y, k]| [c, m, y].map(|ink| times(ink, k))).collect();
-    }
-    let pixels =
-        RgbImage::from_raw(lines.width() as u32, lines.height() as u32, values).context("it has too few lines")?;
-    Ok((Picture { pixels, size, shrunk_by }, orientation.unwrap_or(Orientation::NoTransforms)))
 }
 
 #[cfg(test)]
@@ -171,6 +147,22 @@ mod tests {
         let picture = decode(&[&plain[..2], quarter_turn, &plain[2..]].concat(), 16).unwrap();
         assert_eq!((picture.size, picture.shrunk_by, picture.pixels.dimensions()), ((64, 128), 4, (16, 32)));
         assert!(picture.pixels.get_pixel(8, 2)[0] > 240 && picture.pixels.get_pixel(8, 30)[2] > 240);
+    }
+
+    #[test]
+    fn palette_and_signed_tiffs_are_read() {
+        use tiff::encoder::{TiffEncoder, colortype};
+        use tiff::tags::Tag;
+        let (mut paletted, mut signed) = (Cursor::new(Vec::new()), Cursor::new(Vec::new()));
+        let mut file = TiffEncoder::new_big(&mut paletted).unwrap();
+        let mut image = file.new_image::<colortype::Gray8>(2, 1).unwrap();
+        let colours: Vec<u16> = (0..3 * 256).map(|i| if i == 7 || i == 2 * 256 + 200 { u16::MAX } else { 0 }).collect();
+        image.encoder().write_tag(Tag::PhotometricInterpretation, 3u16).unwrap();
+        image.encoder().write_tag(Tag::ColorMap, &colours[..]).unwrap();
+        image.write_data(&[7, 200]).unwrap();
+        assert_eq!(*decode(paletted.get_ref(), 1).unwrap().pixels, [255, 0, 0, 0, 0, 255]);
+        TiffEncoder::new(&mut signed).unwrap().write_image::<colortype::GrayI32>(2, 1, &[0, 65535]).unwrap();
+        assert_eq!(*decode(signed.get_ref(), 1).unwrap().pixels, [0, 0, 0, 255, 255, 255]);
     }
 
     #[test]

@@ -1,0 +1,50 @@
+use std::fs;
+use std::io::Cursor;
+
+use crate::project::{Project, assert_fails, photo};
+
+#[test]
+fn a_runs_folder_alone_gives_back_its_categories() {
+    let project = Project::with_photos(10);
+    project.json("run tiny.toml --out out --set extract.fit=pad --set extract.precision=int8");
+    ["cache", "model"].into_iter().for_each(|folder| fs::remove_dir_all(project.path(folder)).unwrap());
+    project.json("predict out photos/_unlabeled");
+    for column in ["category", "is_new", "confidence"] {
+        assert_eq!(
+            project.column("predictions.parquet", column),
+            project.column("out/assignments.parquet", column)[..30]
+        );
+    }
+}
+
+#[test]
+fn something_unlike_every_category_is_an_outlier() {
+    let project = Project::with_photos(30);
+    project.json("cluster tiny.toml --out out");
+    let mut white = Cursor::new(Vec::new());
+    image::RgbImage::from_pixel(40, 40, image::Rgb([255; 3])).write_to(&mut white, image::ImageFormat::Png).unwrap();
+    project.write("next/a/b/white.png", white.into_inner());
+    project.write("next/broken.png", "");
+    project.write("next/red.png", photo(0, 500));
+    assert_eq!(project.json("predict out next")["skipped"][0][0], "broken.png");
+    assert_eq!(project.column("predictions.parquet", "is_outlier"), ["true", "false"]);
+    assert!(!project.column("predictions.parquet", "category")[0].is_empty());
+
+    project.json("predict out next/red.png");
+    assert_eq!(["id", "category"].map(|name| project.column("predictions.parquet", name)), [["red.png"], ["red"]]);
+    assert_fails(&mut project.command("predict out next --out out/cls.parquet"), &["not a table of predictions"]);
+    assert_fails(&mut project.command("predict out out/cls.parquet"), &["holds embeddings"]);
+    assert_fails(&mut project.command("predict nowhere next"), &["no finished run"]);
+}
+
+#[test]
+fn a_run_on_embeddings_predicts_on_embeddings() {
+    let project = Project::with_photos(10);
+    project.json("extract tiny.toml --out first");
+    project.json("run first --out second --set classes=4");
+    project.json("predict second first/cls.parquet");
+    assert_eq!(
+        project.column("predictions.parquet", "category"),
+        project.column("second/assignments.parquet", "category")
+    );
+}
