@@ -42,9 +42,13 @@ def extraction(program: Path, table: Path | None, count: int, precisions: list[s
 
     peers = {name: peer(name, folder, work / f"{name}.parquet", model) for name in ["timm_f32", "onnx_int8"]}
     results = {name: (result, work / f"{name}.parquet") for name, result in peers.items()}
-    for precision in precisions:
-        result = ours(program, "extract", folder, work / precision, [f"extract.precision={precision}"])
-        results[f"newkind {precision}"] = result, work / precision / "cls.parquet"
+    variants = {precision: [f"extract.precision={precision}"] for precision in precisions}
+    variants["int8, no patches"] = ["extract.precision=int8", "extract.patches=none"]
+    for name, settings in variants.items():
+        results[f"newkind {name}"] = (
+            ours(program, "extract", folder, work / name, settings),
+            work / name / "cls.parquet",
+        )
     reference = read_embeddings(work / "timm_f32.parquet")
     print_header(f"{len(images)} JPEG files", "Images/s", "x timm", "x ONNX", "Peak GB", "Cosine to timm: mean, least")
     for name, (result, file) in results.items():

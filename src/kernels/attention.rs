@@ -5,10 +5,13 @@ use rayon::prelude::*;
 use rten_simd::SimdOp;
 use rten_vecmath::Softmax;
 
+use super::bf16::Bf16Weights;
 use super::{Operand, composed, is_frozen_on_cpu, product, with_values};
+use crate::config::Precision;
 
 /// From queries, keys and values side by side, `(images, tokens, 3 * width)`, to `(images, tokens, width)`.
-pub fn attention(qkv: &Tensor, heads: usize) -> Result<Tensor> {
+/// Under any `precision` but f32, a CPU that has bf16 multiplies in that.
+pub fn attention(qkv: &Tensor, heads: usize, precision: Precision) -> Result<Tensor> {
     if !is_frozen_on_cpu(qkv) {
         return composed::attention(qkv, heads);
     }
@@ -24,9 +27,22 @@ pub fn attention(qkv: &Tensor, heads: usize) -> Result<Tensor> {
                 for (query, row) in queries.chunks_exact_mut(head_width).zip(qkv.chunks_exact(triple)) {
                     query.iter_mut().zip(&row[head..]).for_each(|(query, value)| *query = value * scale);
                 }
-                let mut weights = product(Operand::rows(&queries, head_width), part(1).t());
-                softmax_rows(&mut weights, tokens);
-                let mixed = product(Operand::rows(&weights, tokens), part(2));
+                let rows = |i: usize| qkv.chunks_exact(triple).map(move |row| &row[i * width + head..][..head_width]);
+                let rounded = (precision != Precision::F32).then(|| {
+                    Bf16Weights::from_rows(rows(1), head_width)
+                        .zip(Bf16Weights::from_columns(&rows(2).collect::<Vec<_>>()))
+                });
+                let mixed = if let Some((keys, values)) = rounded.flatten() {
+                    let (mut weights, mut mixed) = (vec![0.0; tokens * tokens], vec![0.0; tokens * head_width]);
+                    keys.accumulate(&queries, &mut weights);
+                    softmax_rows(&mut weights, tokens);
+                    values.accumulate(&weights, &mut mixed);
+                    mixed
+                } else {
+                    let mut weights = product(Operand::rows(&queries, head_width), part(1).t());
+                    softmax_rows(&mut weights, tokens);
+                    product(Operand::rows(&weights, tokens), part(2))
+                };
                 for (out, row) in out.chunks_exact_mut(width).zip(mixed.chunks_exact(head_width)) {
                     out[head..head + head_width].copy_from_slice(row);
                 }

@@ -19,6 +19,20 @@ pub(super) fn gelu_in_place(values: &mut [f32]) {
     values.par_chunks_mut(CHUNK).for_each(|chunk| rten_vecmath::Gelu {}.map_mut(chunk));
 }
 
+/// GELU to within 1e-3, at a third of the cost, for values that are about to be rounded to 8 bits.
+#[inline(always)]
+pub(super) fn rough_gelu(x: f32) -> f32 {
+    // A least-squares fit of `(cdf(x) - 0.5) / x` in `x^2`, up to x = 4.
+    const FIT: [f32; 7] =
+        [3.9790973e-01, -6.461571e-02, 8.793744e-03, -8.186871e-04, 4.8453265e-05, -1.6239828e-06, 2.3276908e-08];
+    let bounded = x.clamp(-4.0, 4.0);
+    let mut sum = FIT[6];
+    for i in (0..6).rev() {
+        sum = sum.mul_add(bounded * bounded, FIT[i]);
+    }
+    x * sum.mul_add(bounded, 0.5)
+}
+
 /// The normal distribution's `cdf(x) + x pdf(x)`.
 struct Slope;
 

@@ -3,10 +3,11 @@
 
 use rayon::prelude::*;
 use rten_gemm::{GemmExecutor, GemmInputA, GemmInputB, GemmUninitOptions, PackedBMatrix, QuantParams};
-use rten_simd::{SimdOp, SimdUnaryOp};
+use rten_simd::SimdOp;
 use rten_tensor::Matrix;
-use rten_vecmath::{Gelu, MinMax};
+use rten_vecmath::MinMax;
 
+use super::gelu::rough_gelu;
 use super::linear::Then;
 use super::matmul::SHAPES_AGREE;
 use super::vectorised;
@@ -67,7 +68,7 @@ impl Int8Weights {
         Self { packed, scales, bias }
     }
 
-    pub fn apply(&self, x: &[f32], then: Then<Vec<f32>>) -> Vec<f32> {
+    pub fn apply(&self, x: &[f32], then: Then<&[f32]>) -> Vec<f32> {
         let (gemm, inputs, outputs) = (Gemm::new(), self.packed.rows(), self.bias.len());
         let rows = x.len() / inputs;
         let (steps, row_scales, zero_point) = quantise(x, inputs);
@@ -90,16 +91,21 @@ impl Int8Weights {
                     for ((value, scale), bias) in row.iter_mut().zip(&self.scales).zip(&self.bias) {
                         *value = value.to_bits() as i32 as f32 * (row_scale * scale) + bias;
                     }
-                    if let Then::Add(residual) = &then {
-                        for (value, other) in row.iter_mut().zip(&residual[i * outputs..]) {
-                            *value += other;
+                    match then {
+                        Then::Nothing => {}
+                        Then::Gelu => {
+                            for value in row {
+                                *value = rough_gelu(*value);
+                            }
+                        }
+                        Then::Add(residual) => {
+                            for (value, other) in row.iter_mut().zip(&residual[i * outputs..]) {
+                                *value += other;
+                            }
                         }
                     }
                 },
             );
-            if matches!(then, Then::Gelu) {
-                Gelu {}.map_mut(row);
-            }
         }
         out
     }

@@ -54,10 +54,12 @@ impl Linear {
                 weight: with_values(&weight, |w| Operand::rows(w, inputs).t().packed())?,
                 bias: bias.to_vec1()?,
             },
-            (true, Precision::Bf16) => match with_values(&weight, |w| Bf16Weights::new(w, inputs))? {
-                Some(weight) => Form::Bf16 { weight, bias: bias.to_vec1()? },
-                None => candle_core::bail!("this processor has no bf16 instructions; set extract.precision=f32"),
-            },
+            (true, Precision::Bf16) => {
+                match with_values(&weight, |w| Bf16Weights::from_rows(w.chunks_exact(inputs), inputs))? {
+                    Some(weight) => Form::Bf16 { weight, bias: bias.to_vec1()? },
+                    None => candle_core::bail!("this processor has no bf16 instructions; set extract.precision=f32"),
+                }
+            }
             (true, Precision::Int8) => {
                 let bias = bias.to_vec1()?;
                 Form::Int8(with_values(&weight, |w| Int8Weights::new(w, bias))?)
@@ -82,14 +84,6 @@ impl Linear {
     fn apply(&self, x: &Tensor, then: Then<&Tensor>) -> Result<Tensor> {
         let mut shape = x.dims().to_vec();
         let inputs = std::mem::replace(shape.last_mut().expect("a layer's input has rows"), self.outputs);
-        let on_values = || -> Result<Then<Vec<f32>>> {
-            debug_assert!(!x.track_op(), "a frozen layer would drop this gradient");
-            Ok(match then {
-                Then::Nothing => Then::Nothing,
-                Then::Gelu => Then::Gelu,
-                Then::Add(residual) => Then::Add(with_values(residual, <[f32]>::to_vec)?),
-            })
-        };
         let out = match &self.form {
             Form::Tensors { weight, bias } => {
                 let x = x.to_dtype(weight.dtype())?;
@@ -103,25 +97,30 @@ impl Linear {
                     Then::Add(residual) => y.to_dtype(residual.dtype())? + residual,
                 };
             }
-            Form::F32 { weight, bias } => {
-                let then = on_values()?;
-                with_values(x, |x| {
-                    around_product(x.len() / inputs, bias, then, |out| {
-                        accumulate(Operand::rows(x, inputs), weight, out)
-                    })
-                })?
-            }
-            Form::Bf16 { weight, bias } => {
-                let then = on_values()?;
-                with_values(x, |x| around_product(x.len() / inputs, bias, then, |out| weight.accumulate(x, out)))?
-            }
-            Form::Int8(weights) => {
-                let then = on_values()?;
-                with_values(x, |x| weights.apply(x, then))?
-            }
+            Form::F32 { weight, bias } => on_values(x, then, |x, then| {
+                around_product(x.len() / inputs, bias, then, |out| accumulate(Operand::rows(x, inputs), weight, out))
+            })?,
+            Form::Bf16 { weight, bias } => on_values(x, then, |x, then| {
+                around_product(x.len() / inputs, bias, then, |out| weight.accumulate(x, out))
+            })?,
+            Form::Int8(weights) => on_values(x, then, |x, then| weights.apply(x, then))?,
         };
         Tensor::from_vec(out, shape, &Device::Cpu)
     }
+}
+
+/// Runs a frozen layer's kernel on the tensors' own memory.
+fn on_values(
+    x: &Tensor,
+    then: Then<&Tensor>,
+    kernel: impl FnOnce(&[f32], Then<&[f32]>) -> Vec<f32>,
+) -> Result<Vec<f32>> {
+    debug_assert!(!x.track_op(), "a frozen layer would drop this gradient");
+    with_values(x, |x| match then {
+        Then::Nothing => Ok(kernel(x, Then::Nothing)),
+        Then::Gelu => Ok(kernel(x, Then::Gelu)),
+        Then::Add(residual) => with_values(residual, |residual| kernel(x, Then::Add(residual))),
+    })?
 }
 
 fn dtype(precision: Precision) -> DType {
@@ -133,17 +132,17 @@ fn dtype(precision: Precision) -> DType {
 }
 
 /// Starts the output at the bias and any residual, has `accumulate` add the product to it, and activates it.
-fn around_product(rows: usize, bias: &[f32], then: Then<Vec<f32>>, accumulate: impl FnOnce(&mut [f32])) -> Vec<f32> {
-    let activate = matches!(then, Then::Gelu);
+fn around_product(rows: usize, bias: &[f32], then: Then<&[f32]>, accumulate: impl FnOnce(&mut [f32])) -> Vec<f32> {
     let mut out = match then {
-        Then::Add(mut residual) => {
-            add_to_rows(&mut residual, bias);
-            residual
+        Then::Add(residual) => {
+            let mut out = residual.to_vec();
+            add_to_rows(&mut out, bias);
+            out
         }
         _ => bias.repeat(rows),
     };
     accumulate(&mut out);
-    if activate {
+    if matches!(then, Then::Gelu) {
         gelu_in_place(&mut out);
     }
     out

@@ -35,18 +35,23 @@ impl LayerNorm {
             return standardised.broadcast_mul(&self.gain)?.broadcast_add(&self.shift)?.to_dtype(x.dtype());
         }
         let (gain, shift) = (self.gain.to_vec1::<f32>()?, self.shift.to_vec1::<f32>()?);
-        let mut out = with_values(x, <[f32]>::to_vec)?;
-        for row in out.chunks_exact_mut(gain.len()) {
-            let (mean, deviation) = moments(row, self.epsilon);
-            let options = NormalizeOptions {
-                pre_scale_bias: mean,
-                scale: deviation.recip(),
-                element_scale: Some(&gain),
-                bias: 0.0,
-                element_bias: Some(&shift),
-            };
-            Normalize::new_mut(row, options).dispatch();
-        }
+        let mut out = Vec::with_capacity(x.elem_count());
+        with_values(x, |x| {
+            for (row, out) in x.chunks_exact(gain.len()).zip(out.spare_capacity_mut().chunks_exact_mut(gain.len())) {
+                let (mean, deviation) = moments(row, self.epsilon);
+                let options = NormalizeOptions {
+                    pre_scale_bias: mean,
+                    scale: deviation.recip(),
+                    element_scale: Some(&gain),
+                    bias: 0.0,
+                    element_bias: Some(&shift),
+                };
+                Normalize::new(row, out, options).dispatch();
+            }
+            assert!(x.len().is_multiple_of(gain.len()));
+            // SAFETY: the rows cover `x`, and each was written.
+            unsafe { out.set_len(x.len()) };
+        })?;
         Tensor::from_vec(out, x.shape(), &Device::Cpu)
     }
 }

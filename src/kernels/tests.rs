@@ -41,11 +41,27 @@ fn gelu_equals_candles() -> Result<()> {
 }
 
 #[test]
+fn the_rough_gelu_keeps_its_bound() -> Result<()> {
+    let x = (Tensor::arange(-3000f32, 3000.0, &Device::Cpu)? / 100.0)?;
+    assert!(
+        values(&x)?
+            .into_iter()
+            .zip(values(&x.gelu_erf()?)?)
+            .all(|(x, exact)| (gelu::rough_gelu(x) - exact).abs() < 1e-3)
+    );
+    Ok(())
+}
+
+#[test]
 fn fused_norm_and_attention_equal_their_twins() -> Result<()> {
     let x = variable("x", (2, 17, 3 * 42));
     let norm = LayerNorm { gain: random("gain", 126), shift: random("shift", 126), epsilon: 1e-6 };
     assert_close(&norm.forward(&x.detach())?, &norm.forward(&x)?, 1e-5);
-    assert_close(&attention(&x.detach(), 3)?, &composed::attention(&x, 3)?, 1e-5);
+    let wide = variable("wide", (1, 67, 3 * 130));
+    for (precision, tolerance) in [(Precision::F32, 1e-5), (Precision::Bf16, 8e-3)] {
+        assert_close(&attention(&x.detach(), 3, precision)?, &composed::attention(&x, 3)?, tolerance);
+        assert_close(&attention(&wide.detach(), 2, precision)?, &composed::attention(&wide, 2)?, tolerance);
+    }
     Ok(())
 }
 

@@ -10,18 +10,33 @@ pub struct Block {
     norm: LayerNorm,
     qkv: Linear,
     heads: usize,
+    precision: Precision,
     rest: AfterAttention,
 }
 
 impl Block {
     pub fn forward(&self, x: &Tensor) -> Result<Tensor> {
-        self.rest.forward(x, &attention(&self.qkv.forward(&self.norm.forward(x)?)?, self.heads)?)
+        self.rest.forward(x, &self.attend(x)?)
+    }
+
+    /// The output for only the `tokens` named.
+    pub fn forward_some(&self, x: &Tensor, tokens: &Tensor) -> Result<Tensor> {
+        self.rest.forward(&x.index_select(tokens, 1)?, &self.attend(x)?.index_select(tokens, 1)?)
+    }
+
+    fn attend(&self, x: &Tensor) -> Result<Tensor> {
+        attention(&self.qkv.forward(&self.norm.forward(x)?)?, self.heads, self.precision)
     }
 
     pub fn frozen(self, precision: Precision) -> Result<Self> {
         let AfterAttention { projection, norm, up, down } = self.rest;
         let (projection, up, down) = (projection.frozen(precision)?, up.frozen(precision)?, down.frozen(precision)?);
-        Ok(Self { qkv: self.qkv.frozen(precision)?, rest: AfterAttention { projection, norm, up, down }, ..self })
+        Ok(Self {
+            qkv: self.qkv.frozen(precision)?,
+            rest: AfterAttention { projection, norm, up, down },
+            precision,
+            ..self
+        })
     }
 }
 
@@ -82,7 +97,13 @@ impl BlockWeights<'_> {
         let parts = ["attn.q", "attn.k", "attn.v"].into_iter().map(|name| self.weight_and_bias(name));
         let (weights, biases): (Vec<_>, Vec<_>) = parts.collect::<Result<_>>()?;
         let qkv = Linear::new(Tensor::cat(&weights, 0)?, Tensor::cat(&biases, 0)?);
-        Ok(Block { norm: self.norm("norm1")?, qkv, heads: self.vit.architecture.heads, rest: self.after_attention()? })
+        Ok(Block {
+            norm: self.norm("norm1")?,
+            qkv,
+            heads: self.vit.architecture.heads,
+            precision: Precision::F32,
+            rest: self.after_attention()?,
+        })
     }
 
     /// Exactly the CLS row of the full block, without forming any key or value.

@@ -12,7 +12,7 @@ mod prefix;
 
 use std::collections::BTreeMap;
 
-use candle_core::{Device, IndexOp, Result, Tensor};
+use candle_core::{Device, Result, Tensor};
 
 pub use architecture::Architecture;
 use block::{Block, BlockWeights};
@@ -21,7 +21,7 @@ pub use hub::is_verified_in_int8;
 pub use prefix::Prefix;
 
 use crate::config::Precision;
-use crate::kernels::{LayerNorm, TokenBatch, Tokens, unit};
+use crate::kernels::{LayerNorm, TokenBatch, Tokens, matmul, unit};
 
 /// The weights, in f32, under timm's names but with `attn.qkv` apart as `attn.q`, `attn.k` and `attn.v`.
 #[derive(Clone)]
@@ -73,7 +73,18 @@ impl Vit {
 
     pub fn patch_head(&self, pool: usize, precision: Precision) -> Result<PatchHead> {
         let block = self.block(self.architecture.last_block()).full()?.frozen(precision)?;
-        Ok(PatchHead { block, norm: self.norm("norm")?, grid: self.architecture.grid(), pool })
+        // Patches beyond the last whole square are left out.
+        let (grid, side) = (self.architecture.grid(), self.architecture.grid() / pool);
+        let token = |(square, cell): (usize, usize)| {
+            (1 + (square / side * pool + cell / pool) * grid + square % side * pool + cell % pool) as u32
+        };
+        let cells = (0..side * side).flat_map(|square| (0..pool * pool).map(move |cell| (square, cell)));
+        Ok(PatchHead {
+            block,
+            norm: self.norm("norm")?,
+            by_square: Tensor::from_iter(cells.map(token), &self.device)?,
+            pool,
+        })
     }
 }
 
@@ -86,17 +97,19 @@ pub fn block_of(name: &str) -> Option<usize> {
 pub struct PatchHead {
     block: Block,
     norm: LayerNorm,
-    grid: usize,
+    /// The numbers of the tokens, a square at a time.
+    by_square: Tensor,
     pool: usize,
 }
 
 impl PatchHead {
     /// Unit-length patch features, `(images, patches, width)`, averaged over squares of `pool` x `pool`.
     pub fn forward(&self, tokens: &[Tokens]) -> Result<Tensor> {
-        let x = self.norm.forward(&self.block.forward(&Tokens::raw(tokens, self.norm.gain.device())?)?)?;
-        let ((images, _, width), side) = (x.dims3()?, self.grid / self.pool);
-        let grid = x.i((.., 1..))?.reshape((images, self.grid, self.grid, width))?.permute((0, 3, 1, 2))?;
-        unit(&grid.avg_pool2d(self.pool)?.reshape((images, width, side * side))?.transpose(1, 2)?.contiguous()?)
+        let device = self.by_square.device();
+        let x = self.norm.forward(&self.block.forward_some(&Tokens::raw(tokens, device)?, &self.by_square)?)?;
+        let squares = x.reshape(((), self.pool.pow(2), x.dim(2)?))?;
+        let sums = matmul(&Tensor::ones((squares.dim(0)?, 1, self.pool.pow(2)), x.dtype(), device)?, &squares)?;
+        unit(&sums.reshape((tokens.len(), (), x.dim(2)?))?)
     }
 }
 

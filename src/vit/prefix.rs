@@ -5,7 +5,7 @@ use rayon::prelude::*;
 
 use super::{Architecture, Block, Vit};
 use crate::config::Precision;
-use crate::kernels::{Linear, TokenFormat, Tokens, values};
+use crate::kernels::{Linear, TokenFormat, Tokens, has_bf16_dot_product, values};
 
 pub struct Prefix {
     architecture: Architecture,
@@ -21,8 +21,12 @@ impl Vit {
     /// The blocks before `depth`, laid out for inference.
     pub fn prefix(&self, depth: usize, precision: Precision) -> Result<Prefix> {
         let (weight, bias) = (self.tensor("patch_embed.proj.weight")?, self.tensor("patch_embed.proj.bias")?);
-        // Rounding the pixels again would cost more accuracy than it saves time.
-        let first_layer = if precision == Precision::Int8 { Precision::F32 } else { precision };
+        // Rounding the pixels to 8 bits again would cost more accuracy than it saves time.
+        let first_layer = match precision {
+            Precision::Int8 if has_bf16_dot_product() => Precision::Bf16,
+            Precision::Int8 => Precision::F32,
+            other => other,
+        };
         let positions = self.tensor("pos_embed")?;
         Ok(Prefix {
             architecture: self.architecture.clone(),
