@@ -34,10 +34,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("program", type=Path)
     parser.add_argument("--images", type=Path, help="a table in the Hugging Face layout; default: the demo")
+    parser.add_argument("--only", default="", help="just the inputs whose names hold this")
     arguments = parser.parse_args()
     print_header("Seconds", *STAGES, "status", "run again", "gc", "Peak GB", "make, cold", "Library, cold")
     with tempfile.TemporaryDirectory() as folder:
         for i, (name, (source, classes)) in enumerate(sources(arguments.images, Path(folder)).items()):
+            if arguments.only not in name:
+                continue
             work, setting = Path(folder, str(i)), f"classes={classes}"
             target: list[str | Path] = [source, "--out", work / "cli", "--set", setting]
             steps = [measure([arguments.program, verb, *target], work / "a") for verb in [*STAGES, "status", "run"]]

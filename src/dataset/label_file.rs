@@ -41,7 +41,8 @@ pub fn find<'a>(source: &Source, files: impl Iterator<Item = &'a PathBuf>) -> Re
         [] => Ok(None),
         [only] if only.parent() == Some(&source.path) => Ok(Some(only.clone())),
         [only] => bail!(
-            "{} labels only a part of the source; give its folder as the source, or set source.label_depth to read labels from folder names",
+            "{} labels only a part of the source; give its folder as the source, or set \
+             source.label_depth to read labels from folder names",
             only.display()
         ),
         [first, second, ..] => {

@@ -126,7 +126,8 @@ impl Dataset {
             })?;
             if let Some(first) = seen.insert(id, row) {
                 bail!(
-                    "rows {first} and {row} both have the id {id:?}; make ids unique, or name another column in source.columns.id"
+                    "rows {first} and {row} both have the id {id:?}; make ids unique, or name another column \
+                     in source.columns.id"
                 );
             }
         }

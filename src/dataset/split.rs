@@ -42,7 +42,8 @@ pub fn hide_labels(labels: &mut [Option<String>], split: &Split) -> Result<()> {
     let unlabelled = labels.iter().filter(|label| label.is_none()).count();
     ensure!(
         unlabelled == 0,
-        "split.protocol = \"gcd\" hides labels of a fully labelled set, but {unlabelled} rows have none; set it to \"none\""
+        "split.protocol = \"gcd\" hides labels of a fully labelled set, but {unlabelled} rows have none; \
+         set it to \"none\""
     );
     let known = known_classes(labels, split.known.given())?;
     let candidates: Vec<usize> =

@@ -83,14 +83,16 @@ fn read_part(path: &Path, columns: &Columns) -> Result<Part> {
         (Some(image), found) if found.is_none() || *embedding == defaults.embedding => (Kind::Images, image),
         (_, Some(embedding)) => (Kind::Embeddings, embedding),
         _ => bail!(
-            "it has no `image` or `embedding` column; name one of {present:?} in source.columns.image or source.columns.embedding"
+            "it has no `image` or `embedding` column; name one of {present:?} in source.columns.image \
+             or source.columns.embedding"
         ),
     };
     let [id, label, truth] = [id, label, truth].map(|name| find(schema, name));
     if let (None, Some(lookalike)) = (label, present.iter().find(|name| name.to_lowercase().contains("label"))) {
         ensure!(
             columns.label.is_empty(),
-            "it has no `label` column, but has {lookalike:?}; set source.columns.label to that, or to \"\" to read no labels"
+            "it has no `label` column, but has {lookalike:?}; set source.columns.label to that, \
+             or to \"\" to read no labels"
         );
     }
 

@@ -1,13 +1,13 @@
 //! What training differentiates: from a row and a view to a unit-length feature.
 
 use anyhow::{Result, ensure};
-use candle_core::{DType, Device, Tensor, Var};
+use candle_core::{Device, Tensor, Var};
 use rand::Rng as _;
 
 use super::Tuned;
 use super::trainer::DIVERGED;
-use crate::cluster::{Rows, nearest_neighbours};
-use crate::kernels::{Rng, Tokens, matmul, unit};
+use crate::cluster::Rows;
+use crate::kernels::{Rng, Tokens};
 use crate::vit::Vit;
 
 #[derive(Clone, Copy)]
@@ -45,7 +45,7 @@ pub trait Encoder: Sync {
 }
 
 /// A variable with values of its own. candle would share a tensor that came from a variable.
-fn variable_from(tensor: &Tensor) -> Result<Var> {
+pub(super) fn variable_from(tensor: &Tensor) -> Result<Var> {
     Ok(Var::from_tensor(&tensor.detach().force_contiguous()?)?)
 }
 
@@ -98,59 +98,5 @@ impl Encoder for TunedBlocks {
     fn encode(&self, samples: &[Sample]) -> Result<Tensor> {
         let tokens: Vec<Tokens> = samples.iter().map(|sample| self.bank[sample.view][sample.row].clone()).collect();
         Ok(self.vit.features(&tokens, self.first)?)
-    }
-}
-
-/// A residual linear map on centred embeddings. A row's other views are its nearest neighbours.
-pub struct Adapter {
-    points: Rows,
-    neighbours: Vec<Vec<usize>>,
-    mean: Tensor,
-    variables: [(String, Var); 1],
-}
-
-impl Adapter {
-    const WEIGHT: &str = "adapter.weight";
-    const MEAN: &str = "adapter.mean";
-
-    /// The tensors of the map that only centres `points`.
-    pub fn untrained(points: &Rows, device: &Device) -> Result<Tuned> {
-        let weight = Tensor::zeros((points.width, points.width), DType::F32, device)?;
-        Ok([(Self::MEAN.into(), Tensor::new(points.mean(), device)?), (Self::WEIGHT.into(), weight)].into())
-    }
-
-    pub fn new(points: Rows, tensors: &Tuned, views: usize) -> Result<Self> {
-        let neighbours = if views > 1 { nearest_neighbours(&points, views - 1) } else { Vec::new() };
-        let variables = [(Self::WEIGHT.into(), variable_from(&tensors[Self::WEIGHT])?)];
-        Ok(Self { points, neighbours, mean: tensors[Self::MEAN].clone(), variables })
-    }
-}
-
-impl Encoder for Adapter {
-    fn device(&self) -> &Device {
-        self.mean.device()
-    }
-
-    fn width(&self) -> usize {
-        self.points.width
-    }
-
-    fn variables(&self) -> &[(String, Var)] {
-        &self.variables
-    }
-
-    fn chunk(&self) -> usize {
-        2048
-    }
-
-    fn draw_views(&self, rng: &mut Rng) -> [usize; 2] {
-        [0, rng.random_range(1..=self.neighbours[0].len())]
-    }
-
-    fn encode(&self, samples: &[Sample]) -> Result<Tensor> {
-        let source = |&Sample { row, view }: &Sample| if view == 0 { row } else { self.neighbours[row][view - 1] };
-        let rows: Vec<usize> = samples.iter().map(source).collect();
-        let centred = self.points.select(&rows).to_tensor(self.device())?.broadcast_sub(&self.mean)?;
-        Ok(unit(&(matmul(&centred, &self.variables[0].1)? + centred)?)?)
     }
 }

@@ -1,5 +1,6 @@
 //! Training methods. Each is a module of losses and epoch hooks over one trainer, and one line in [`registered`].
 
+mod adapter;
 mod checkpoint;
 pub mod cure;
 mod encoder;
@@ -12,7 +13,8 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use candle_core::Tensor;
 
-pub use encoder::{Adapter, Encoder, Sample, TunedBlocks};
+pub use adapter::Adapter;
+pub use encoder::{Encoder, Sample, TunedBlocks};
 pub use trainer::{Epoch, Trainer};
 
 use crate::cluster::{Labels, Rows};

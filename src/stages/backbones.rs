@@ -1,6 +1,6 @@
 //! What a method trains: a ViT over banks of tokens, or an adapter over embeddings.
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::collections::HashMap;
 use std::path::Path;
 
@@ -10,6 +10,7 @@ use super::context::Context;
 use super::model::ADAPTER;
 use super::tokens::Bank;
 use crate::cluster::Rows;
+use crate::kernels::open_device;
 use crate::methods::{Adapter, Backbone, Encoder, Tuned, TunedBlocks, Unfrozen};
 use crate::store::{Digest, Ingredients};
 
@@ -107,23 +108,26 @@ impl Model for Images<'_> {
 pub struct Embeddings<'a> {
     data: Data<'a>,
     points: Rows,
-    untrained: Tuned,
+    untrained: OnceCell<Tuned>,
 }
 
 impl<'a> Embeddings<'a> {
-    pub fn new(data: Data<'a>, points: Rows) -> Result<Self> {
-        let device = crate::kernels::open_device(data.context.settings.device.settled())?;
-        Ok(Self { untrained: Adapter::untrained(&points, &device)?, data, points })
+    pub fn new(data: Data<'a>, points: Rows) -> Self {
+        Self { data, points, untrained: OnceCell::new() }
     }
 
-    fn tensors(&self, tuned: &Tuned) -> Tuned {
-        self.untrained.clone().into_iter().chain(tuned.clone()).collect()
+    fn tensors(&self, tuned: &Tuned) -> Result<Tuned> {
+        let untrained = match self.untrained.get() {
+            Some(tensors) => tensors.clone(),
+            None => Adapter::untrained(&self.points, &open_device(self.data.context.settings.device.settled())?)?,
+        };
+        Ok(self.untrained.get_or_init(|| untrained).clone().into_iter().chain(tuned.clone()).collect())
     }
 }
 
 impl Backbone for Embeddings<'_> {
     fn encoder(&self, tuned: &Tuned, _: Unfrozen, rows: &[usize], views: usize) -> Result<Box<dyn Encoder>> {
-        Ok(Box::new(Adapter::new(self.points.select(&self.data.places(rows)), &self.tensors(tuned), views)?))
+        Ok(Box::new(Adapter::new(self.points.select(&self.data.places(rows)), &self.tensors(tuned)?, views)?))
     }
 
     fn ingredients(&self, step: &str, rows: &[usize]) -> Ingredients {
@@ -133,13 +137,13 @@ impl Backbone for Embeddings<'_> {
 
 impl Model for Embeddings<'_> {
     fn embed(&self, tuned: &Tuned) -> Result<Rows> {
-        Adapter::new(self.points.clone(), &self.tensors(tuned), 1)?
+        Adapter::new(self.points.clone(), &self.tensors(tuned)?, 1)?
             .centre_features(&(0..self.points.len()).collect::<Vec<_>>())
     }
 
     fn save(&self, tuned: &Tuned, folder: &Path) -> Result<()> {
         if !tuned.is_empty() {
-            candle_core::safetensors::save(&self.tensors(tuned).into_iter().collect(), folder.join(ADAPTER))?;
+            candle_core::safetensors::save(&self.tensors(tuned)?.into_iter().collect(), folder.join(ADAPTER))?;
         }
         Ok(())
     }

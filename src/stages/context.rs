@@ -175,7 +175,8 @@ impl Selection {
             );
             ensure!(
                 classes >= known,
-                "classes is {classes}, but {known} classes are labelled; it counts known and new classes together, so raise it"
+                "classes is {classes}, but {known} classes are labelled; it counts known and new classes together, \
+                 so raise it"
             );
         }
         Ok(())

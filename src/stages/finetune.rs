@@ -35,7 +35,7 @@ pub fn compute(context: &Context, force: bool, folder: &Path) -> Result<()> {
     let data = Data { context, readable: &readable.rows, training: &training };
     let model: Box<dyn Model> = match context.checkpoint {
         Some(_) => Box::new(Images::new(data)),
-        None => Box::new(Embeddings::new(data, tables::read_embeddings(&context.out.join(CLS))?)?),
+        None => Box::new(Embeddings::new(data, tables::read_embeddings(&context.out.join(CLS))?)),
     };
     fs::create_dir(folder.join("model"))?;
     let (fit, precision) = (settings.extract.fit, settings.extract.precision.settled());

@@ -32,6 +32,7 @@ pub fn ingredients(context: &Context, state: &State) -> Ingredients {
         published(state, Stage::Evaluate, &[METRICS, CONFUSION]),
     ];
     (Ingredients::of("report").code(env!("NEWKIND_REPORT_CODE")).value("the source's name", title(context)))
+        .settings(&context.settings, &["split.protocol"])
         .input("the results", Digest::of_value(&(tables, context.contents_digest)))
         .input("the labels' origins", Digest::of_value(&context.dataset.provenance))
 }
@@ -74,6 +75,7 @@ pub fn compute(context: &Context, folder: &Path) -> Result<()> {
         "run": Digest::of_file(&out.join(ASSIGNMENTS))?.short(),
         "title": title(context),
         "noun": context.noun(),
+    "split": context.settings.split.protocol,
         "categories": categories,
         "ids": ids.iter().collect::<Vec<_>>(),
         "assigned": assigned,

@@ -142,7 +142,8 @@ impl<'a> Bank<'a> {
             let free = cache.free_bytes()?;
             ensure!(
                 needed < free,
-                "the bank needs {} and {} has {} free; lower cache.max_size to train on a sample, or move the cache with NEWKIND_CACHE",
+                "the bank needs {} and {} has {} free; lower cache.max_size to train on a sample, or move the cache \
+                 with NEWKIND_CACHE",
                 ByteSize(needed),
                 cache.root().display(),
                 ByteSize(free)

@@ -128,7 +128,10 @@ impl Cache {
 
     /// `cache.max_size` in bytes. `"auto"` is a quarter of what would be free without the cache.
     pub fn limit(&self, max_size: Auto<ByteSize>) -> Result<u64> {
-        max_size.given().map_or_else(|| Ok((self.free_bytes()? + size_of(&self.root)) / 4), |size| Ok(size.0))
+        max_size.given().map_or_else(
+            || Ok(((self.free_bytes()? + size_of(&self.root)) / 4).next_multiple_of(1_000_000)),
+            |size| Ok(size.0),
+        )
     }
 
     fn list(&self) -> Result<Vec<Listed>> {

@@ -21,7 +21,7 @@ struct Pinned {
     id: &'static str,
     revision: &'static str,
     sha256: &'static str,
-    /// Whether int8 keeps a mean cosine of 0.997 to f32 on real photos.
+    /// Whether int8 has been seen to keep a mean cosine of 0.997 to f32, and the accuracy, on real photos.
     int8: bool,
 }
 

@@ -52,7 +52,8 @@ fn stage_two_terms_equal_pytorchs() -> Result<()> {
     assert_value(cross_entropy(&log_p, &y), 2.06682);
     // (F.kl_div(p[:3].log(), p[3:], reduction="batchmean") + the same swapped) / 2
     assert_value(symmetric_kl(&log_p), 4.85934);
-    // -((c / 0.05).softmax(1).roll(3, 0) * a).sum(1)[y < 0].mean(), a = (p + f).log(); (c / 0.1 + f.log()).log_softmax(1)
+    // -((c / 0.05).softmax(1).roll(3, 0) * a).sum(1)[y < 0].mean()
+    // with a = (p + f).log(), and with a = (c / 0.1 + f.log()).log_softmax(1)
     for (form, expected) in [(Adjustment::Probabilities, 0.681311), (Adjustment::Logits, 5.0531)] {
         assert_value(self_distillation(&teacher(&c, 0.05)?, &adjusted(&log_p, &f, form)?, &y), expected);
     }

@@ -37,21 +37,32 @@ function picker(placeholder, className, choose) {
 function showItem(row) {
   const [id, category, dialog] = [data.ids[row], categoryOf(row), byId("item")];
   const why = { original: "labelled", moved: "moved there by hand", guess: "labelled from an earlier run's guess" };
-  const basis = edits.moves.has(id) ? why.moved : why[data.origins[row]] ?? `confidence ${(data.confidence[row] / 1000).toFixed(2)}`;
+  const basis = edits.moves.has(id)
+    ? why.moved
+    : (why[data.origins[row]] ?? `confidence ${(data.confidence[row] / 1000).toFixed(2)}`);
   const change = (action) => {
     dialog.close();
     edit(action);
   };
   const button = (text, action) => element("button", { onclick: () => change(action) }, text);
-  dialog.replaceChildren(div("card",
-    pictureOf(row) && tile(row),
-    element("h3", {}, id),
-    div("faint", category === null ? "In no category" : `In ${nameOf(category)}: ${basis}`),
-    div("actions", picker("Move to…", "move", (target) => change(() => edits.moves.set(id, target)))),
-    div("actions",
-      button("Belongs nowhere", () => edits.moves.set(id, null)),
-      edits.moves.has(id) && button("Undo move", () => edits.moves.delete(id)),
-      element("button", { onclick: () => dialog.close() }, "Close"))));
+  dialog.replaceChildren(
+    div(
+      "card",
+      pictureOf(row) && tile(row),
+      element("h3", {}, id),
+      div("faint", category === null ? "In no category" : `In ${nameOf(category)}: ${basis}`),
+      div(
+        "actions",
+        picker("Move to…", "move", (target) => change(() => edits.moves.set(id, target))),
+      ),
+      div(
+        "actions",
+        button("Belongs nowhere", () => edits.moves.set(id, null)),
+        edits.moves.has(id) && button("Undo move", () => edits.moves.delete(id)),
+        element("button", { onclick: () => dialog.close() }, "Close"),
+      ),
+    ),
+  );
   if (!dialog.open) dialog.showModal();
 }
 
@@ -59,9 +70,15 @@ function controls(category) {
   const name = element("input", { placeholder: "Name it", className: "name", ariaLabel: `Name for ${category}` });
   name.value = edits.names.get(category) ?? "";
   name.onchange = () => edit(() => rename(category, name.value.trim()));
-  const merge = picker("Merge into…", "merge", (target) => edit(() => target !== category && edits.merges.set(category, target)));
+  const merge = picker("Merge into…", "merge", (target) =>
+    edit(() => target !== category && edits.merges.set(category, target)),
+  );
   const toggle = () => edit(() => edits.rejected.delete(category) || edits.rejected.set(category, true));
-  const reject = element("button", { className: "reject", onclick: toggle }, edits.rejected.has(category) ? "Restore" : "Reject");
+  const reject = element(
+    "button",
+    { className: "reject", onclick: toggle },
+    edits.rejected.has(category) ? "Restore" : "Reject",
+  );
   return div("actions", name, merge, reject);
 }
 
@@ -69,10 +86,19 @@ function examples(category, rows) {
   if (opened.has(category)) {
     const shown = opened.get(category);
     const more = shown < rows.length && link("Show more", () => opened.set(category, shown + PAGE));
-    return [...strip("The most confident first", rows.slice(0, shown)), div("actions", more, link("Show fewer", () => opened.delete(category)))];
+    return [
+      ...strip("The most confident first", rows.slice(0, shown)),
+      div(
+        "actions",
+        more,
+        link("Show fewer", () => opened.delete(category)),
+      ),
+    ];
   }
   const pictured = rows.filter(pictureOf).length ? rows.filter(pictureOf) : rows;
-  const [labelled, found] = [true, false].map((wanted) => pictured.filter((row) => Boolean(data.origins[row]) === wanted));
+  const [labelled, found] = [true, false].map((wanted) =>
+    pictured.filter((row) => Boolean(data.origins[row]) === wanted),
+  );
   const typical = found.slice(0, labelled.length ? ACROSS : 2 * ACROSS);
   return [
     ...strip("Labelled", labelled.slice(0, ACROSS)),
@@ -88,14 +114,18 @@ function card(category, rows) {
   const dot = element("span", { className: "dot" });
   dot.style.background = colour(number);
   const merged = [...edits.merges.keys()].filter((other) => edits.merges.get(other) === category);
-  const about = kind === "new" ? nearest_known && `Nearest known class: ${nearest_known}` : `${count(labelled)} labelled`;
+  const about =
+    kind === "new" ? nearest_known && `Nearest known class: ${nearest_known}` : `${count(labelled)} labelled`;
   const className = edits.rejected.has(category) ? "card category rejected" : "card category";
-  return element("article", { className, id: `category-${number}` },
+  return element(
+    "article",
+    { className, id: `category-${number}` },
     div("heading", element("h3", {}, dot, nameOf(category)), div("faint", `${count(rows.length)} ${data.noun}`)),
     about && div("faint", about),
     kind === "new" && controls(category),
     merged.map((other) => link(`Holds ${nameOf(other)}: split it off again`, () => edits.merges.delete(other))),
-    examples(category, rows));
+    examples(category, rows),
+  );
 }
 
 /** What each card was last drawn from. A card that is left alone keeps its focus, and any click that is under way. */
@@ -105,11 +135,19 @@ function drawCategories() {
   const members = membersByCategory();
   data.categories.forEach(({ category, kind }, number) => {
     const rows = members.get(category);
-    const state = JSON.stringify([rows, rows?.filter((row) => edits.moves.has(data.ids[row])), nameOf(category),
-      edits.rejected.has(category), opened.get(category)]);
+    const state = JSON.stringify([
+      rows,
+      rows?.filter((row) => edits.moves.has(data.ids[row])),
+      nameOf(category),
+      edits.rejected.has(category),
+      opened.get(category),
+    ]);
     if (drawn.get(category) === state) return;
     drawn.set(category, state);
-    const [before, now] = [byId(`category-${number}`), rows ? card(category, rows) : element("div", { id: `category-${number}`, hidden: true })];
+    const [before, now] = [
+      byId(`category-${number}`),
+      rows ? card(category, rows) : element("div", { id: `category-${number}`, hidden: true }),
+    ];
     if (before) before.replaceWith(now);
     else grids[kind].append(now);
   });

@@ -2,7 +2,10 @@
 
 /** Every mapped row as a dot, and thumbnails wherever they fit without overlapping. */
 function mapChart() {
-  const [canvas, caption] = [element("canvas"), div("faint", "Point at something to see its category, and click to open it.")];
+  const [canvas, caption] = [
+    element("canvas"),
+    div("faint", "Point at something to see its category, and click to open it."),
+  ];
   const showPictures = element("input", { type: "checkbox", checked: true });
   let [places, drawing] = [[], 0];
   function draw() {
@@ -35,7 +38,8 @@ function mapChart() {
     const distance = ({ x, y }) => Math.hypot(x - offsetX, y - offsetY);
     return places.reduce((best, next) => (distance(next) < distance(best) ? next : best)).row;
   };
-  canvas.onmousemove = (event) => (caption.textContent = `${data.ids[under(event)]}, in ${nameOf(ownerOf(modelsCategory(under(event))))}`);
+  canvas.onmousemove = (event) =>
+    (caption.textContent = `${data.ids[under(event)]}, in ${nameOf(ownerOf(modelsCategory(under(event))))}`);
   canvas.onclick = (event) => showItem(under(event));
   showPictures.onchange = draw;
   addEventListener("resize", draw);
@@ -46,8 +50,13 @@ function mapChart() {
 function similarityCharts() {
   const { compared, similarities } = data.findings;
   const [size, name] = [compared.length, (i) => data.categories[compared[i]].category];
-  const [canvas, caption] = [element("canvas", { width: size, height: size, className: "matrix" }), div("faint", "Known classes first, then new categories. Point at a cell.")];
-  const pairs = similarities.map((cosine, cell) => [cell % size, Math.floor(cell / size), cosine]).filter(([a, b]) => a < b);
+  const [canvas, caption] = [
+    element("canvas", { width: size, height: size, className: "matrix" }),
+    div("faint", "Known classes first, then new categories. Point at a cell."),
+  ];
+  const pairs = similarities
+    .map((cosine, cell) => [cell % size, Math.floor(cell / size), cosine])
+    .filter(([a, b]) => a < b);
   pairs.sort((a, b) => b[2] - a[2]);
   const [pen, high, low] = [canvas.getContext("2d"), pairs[0][2], pairs.at(-1)[2]];
   similarities.forEach((cosine, cell) => {
@@ -55,11 +64,17 @@ function similarityCharts() {
     pen.fillRect(cell % size, Math.floor(cell / size), 1, 1);
   });
   canvas.onmousemove = ({ offsetX, offsetY }) => {
-    const [a, b] = [offsetX, offsetY].map((offset) => Math.max(0, Math.min(size - 1, Math.floor((offset / canvas.clientWidth) * size))));
+    const [a, b] = [offsetX, offsetY].map((offset) =>
+      Math.max(0, Math.min(size - 1, Math.floor((offset / canvas.clientWidth) * size))),
+    );
     caption.textContent = `${name(a)} and ${name(b)}: ${(similarities[a * size + b] / 100).toFixed(2)}`;
   };
   const closest = pairs.slice(0, 12).map(([a, b, cosine]) => [name(a), name(b), (cosine / 100).toFixed(2)]);
-  return div("grid pair", div("card", table(["Category", "Most like", "Cosine"], closest)), div("card", canvas, caption));
+  return div(
+    "grid pair",
+    div("card", table(["Category", "Most like", "Cosine"], closest)),
+    div("card", canvas, caption),
+  );
 }
 
 function svg(tag, attributes, ...children) {
@@ -71,18 +86,33 @@ function svg(tag, attributes, ...children) {
 
 function curve(heading, values) {
   const [low, high] = [Math.min(...values), Math.max(...values)];
-  const point = (value, i) => `${48 + (130 * i) / (values.length - 1 || 1)},${86 - (78 * (value - low)) / (high - low || 1)}`;
-  return div("card", div("faint", heading), svg("svg", { viewBox: "0 0 180 108", role: "img", "aria-label": heading },
-    svg("polyline", { points: values.map(point).join(" ") }),
-    svg("text", { x: 0, y: 12 }, high.toPrecision(3)),
-    svg("text", { x: 0, y: 90 }, low.toPrecision(3)),
-    svg("text", { x: 178, y: 105, "text-anchor": "end" }, `epoch ${values.length}`)));
+  const point = (value, i) =>
+    `${48 + (130 * i) / (values.length - 1 || 1)},${86 - (78 * (value - low)) / (high - low || 1)}`;
+  return div(
+    "card",
+    div("faint", heading),
+    svg(
+      "svg",
+      { viewBox: "0 0 180 108", role: "img", "aria-label": heading },
+      svg("polyline", { points: values.map(point).join(" ") }),
+      svg("text", { x: 0, y: 12 }, high.toPrecision(3)),
+      svg("text", { x: 0, y: 90 }, low.toPrecision(3)),
+      svg("text", { x: 178, y: 105, "text-anchor": "end" }, `epoch ${values.length}`),
+    ),
+  );
 }
 
 function trainingCharts() {
   const { phase, epoch, lr, ...terms } = data.history;
-  const ofPhase = (name) => Object.entries(terms)
-    .map(([term, values]) => [`${name}: ${term}`, values.filter((value, i) => phase[i] === name && value !== null).map(Number)])
-    .filter(([, values]) => values.length);
-  return div("grid small", [...new Set(phase)].flatMap(ofPhase).map(([heading, values]) => curve(heading, values)));
+  const ofPhase = (name) =>
+    Object.entries(terms)
+      .map(([term, values]) => [
+        `${name}: ${term}`,
+        values.filter((value, i) => phase[i] === name && value !== null).map(Number),
+      ])
+      .filter(([, values]) => values.length);
+  return div(
+    "grid small",
+    [...new Set(phase)].flatMap(ofPhase).map(([heading, values]) => curve(heading, values)),
+  );
 }

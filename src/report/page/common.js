@@ -16,8 +16,18 @@ function element(tag, properties = {}, ...children) {
 const div = (className, ...children) => element("div", { className }, ...children);
 
 function table(headings, rows) {
-  const line = (tag, cells) => element("tr", {}, cells.map((cell) => element(tag, {}, String(cell))));
-  return element("table", {}, line("th", headings), rows.map((cells) => line("td", cells)));
+  const line = (tag, cells) =>
+    element(
+      "tr",
+      {},
+      cells.map((cell) => element(tag, {}, String(cell))),
+    );
+  return element(
+    "table",
+    {},
+    line("th", headings),
+    rows.map((cells) => line("td", cells)),
+  );
 }
 
 /** Adds a section to the page and to its table of contents. */

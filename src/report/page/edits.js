@@ -68,9 +68,16 @@ function csvCell(text) {
  */
 function labelsFile() {
   const labels = new Map();
-  const vouchedFor = (own) => isNew(own) && !edits.rejected.has(ownerOf(own)) &&
+  const vouchedFor = (own) =>
+    isNew(own) &&
+    !edits.rejected.has(ownerOf(own)) &&
     (edits.names.has(own) || edits.merges.has(own) || [...edits.merges.values()].includes(own));
-  const candidates = new Map(data.categories.map(({ category }) => category).filter(vouchedFor).map((own) => [own, []]));
+  const candidates = new Map(
+    data.categories
+      .map(({ category }) => category)
+      .filter(vouchedFor)
+      .map((own) => [own, []]),
+  );
   data.ids.forEach((id, row) => {
     if (edits.moves.has(id)) labels.set(row, "moved");
     else if (data.origins[row]) labels.set(row, data.origins[row]);
