@@ -36,7 +36,7 @@ def main() -> None:
     parser.add_argument("--images", type=Path, help="a table in the Hugging Face layout; default: the demo")
     parser.add_argument("--only", default="", help="just the inputs whose names hold this")
     arguments = parser.parse_args()
-    print_header("Seconds", *STAGES, "status", "run again", "gc", "Peak GB", "make, cold", "Library, cold")
+    print_header("Seconds", *STAGES, "status", "run", "gc", "Peak GB", "make, cold", "Library, cold")
     with tempfile.TemporaryDirectory() as folder:
         for i, (name, (source, classes)) in enumerate(sources(arguments.images, Path(folder)).items()):
             if arguments.only not in name:
