@@ -5,9 +5,33 @@ use std::error::Error;
 use walkdir::WalkDir;
 
 const STEPS: [(&str, &[&str]); 4] = [
-    ("FINETUNE", &["methods", "vit", "cluster", "kernels", "stages/finetune.rs", "stages/backbones.rs"]),
-    ("CLUSTER", &["cluster", "kernels", "stages/cluster.rs"]),
-    ("EVALUATE", &["metrics", "cluster/matching.rs", "stages/evaluate.rs"]),
+    (
+        "FINETUNE",
+        &[
+            "methods",
+            "vit",
+            "cluster",
+            "kernels",
+            "stages/finetune.rs",
+            "stages/backbones.rs",
+            "stages/fresh.rs",
+            "stages/sample.rs",
+            "stages/survey.rs",
+        ],
+    ),
+    (
+        "CLUSTER",
+        &[
+            "cluster",
+            "kernels",
+            "stages/cluster.rs",
+            "stages/categories.rs",
+            "stages/model.rs",
+            "stages/sample.rs",
+            "stages/survey.rs",
+        ],
+    ),
+    ("EVALUATE", &["metrics", "cluster/matching.rs", "stages/evaluate.rs", "stages/classifier.rs"]),
     ("REPORT", &["report", "cluster/neighbours.rs", "stages/report.rs"]),
 ];
 

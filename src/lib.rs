@@ -27,9 +27,10 @@ mod store;
 mod vit;
 
 pub use config::Settings;
-pub use progress::{Reporter, Silent};
+pub use progress::{Reporter, Silent, Stopped};
 pub use stages::{
-    ExportAs, Exported, Found, Freshness, Metrics, Outcome, Predicted, Run, Stage, StageReport, StageStatus, Status,
-    Summary, default_output, export, predict,
+    ExportAs, Exported, Extracted, Found, Freshness, Metrics, Outcome, Predicted, Run, Shard, Share, Spread, Stage,
+    StageReport, StageStatus, Status, Submitted, Summary, Sweep, Swept, TestScores, Variant, VariantScores,
+    default_output, export, predict, submit, sweep,
 };
 pub use store::{Cache, Freed};

@@ -9,6 +9,26 @@ pub trait Reporter: Send + Sync {
     fn begin(&self, _task: &str, _done: usize, _total: usize) {}
     fn advance(&self, _units: usize) {}
     fn end(&self) {}
+    /// Asked between units of work. On true the run saves and ends with [`Stopped`].
+    fn should_stop(&self) -> bool {
+        false
+    }
+}
+
+/// The error of a run that its [`Reporter`] asked to stop.
+#[derive(Debug)]
+pub struct Stopped;
+
+impl std::fmt::Display for Stopped {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("stopped; the work so far is saved, and the same command goes on from there")
+    }
+}
+
+impl std::error::Error for Stopped {}
+
+pub(crate) fn go_on(reporter: &dyn Reporter) -> Result<(), Stopped> {
+    if reporter.should_stop() { Err(Stopped) } else { Ok(()) }
 }
 
 /// A reporter that drops everything.

@@ -1,11 +1,12 @@
 //! The arguments, and the settings and output folder that they name.
 
+use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use clap::{Args, Parser, Subcommand};
 use newkind::config::ByteSize;
-use newkind::{Settings, Stage, default_output};
+use newkind::{Settings, Shard, Stage, Sweep, default_output};
 
 /// Names unlabelled images after known classes, or groups them into new categories.
 #[derive(Parser)]
@@ -29,7 +30,13 @@ pub enum Command {
     /// Run all four stages and write the report
     Run(Work),
     /// Embed every image with the pretrained model
-    Extract(Work),
+    Extract {
+        #[command(flatten)]
+        work: Work,
+        /// Only put part I of N, counted from 0, in the cache
+        #[arg(long, value_name = "I/N", conflicts_with_all = ["merge", "force"])]
+        shard: Option<Shard>,
+    },
     /// Train, after whatever is missing before it
     Finetune(Work),
     /// Give every image a category, after whatever is missing before it
@@ -49,6 +56,24 @@ pub enum Command {
         /// Set `device` or `source.columns`; the preprocessing is the run's own
         #[arg(long, value_name = "KEY=VALUE")]
         set: Vec<String>,
+        /// Only predict part I of N, counted from 0
+        #[arg(long, value_name = "I/N", conflicts_with = "merge")]
+        shard: Option<Shard>,
+        /// Join N finished shards into the table
+        #[arg(long, value_name = "N")]
+        merge: Option<NonZeroUsize>,
+    },
+    /// Run a grid of settings and seeds through evaluate, and tabulate the scores
+    Sweep(SweepArguments),
+    /// Submit a run to Slurm: an array of extraction shards, then the other stages
+    Submit {
+        #[command(flatten)]
+        target: Target,
+        #[arg(long, value_name = "N")]
+        shards: NonZeroUsize,
+        /// Options for sbatch, as in -- --gpus=1 --time=2:00:00
+        #[arg(last = true, value_name = "SBATCH OPTIONS")]
+        options: Vec<String>,
     },
     /// Write a finished run's categories as a CSV file or as folders, replacing nothing
     Export {
@@ -86,6 +111,42 @@ pub struct Work {
     /// Compute a stage again although it is cached
     #[arg(long, value_name = "STAGE", value_delimiter = ',', value_parser = stage)]
     pub force: Vec<Stage>,
+    /// First check that N shards of extract have left no image out
+    #[arg(long, value_name = "N")]
+    pub merge: Option<NonZeroUsize>,
+}
+
+#[derive(Args)]
+pub struct SweepArguments {
+    #[command(flatten)]
+    target: Target,
+    /// A file of variants, such as pipelines/sweeps/cure-table-3.toml
+    #[arg(long, value_name = "FILE")]
+    plan: Option<PathBuf>,
+    /// Values to try, as in finetune.clusterer=ward,kmeans
+    #[arg(long, value_name = "KEY=A,B")]
+    grid: Vec<String>,
+    /// The seeds, as in 0,1,2
+    #[arg(long, value_delimiter = ',')]
+    seeds: Vec<u32>,
+}
+
+impl SweepArguments {
+    pub fn resolve(self) -> Result<(Settings, Sweep, PathBuf)> {
+        let (settings, name) = self.target.settings_and_name()?;
+        let mut plan = self.plan.as_deref().map_or(Ok(Sweep::default()), Sweep::from_file)?;
+        self.grid.iter().try_for_each(|axis| plan.add_axis(axis))?;
+        plan.set.extend(self.target.set.iter().cloned());
+        if !self.seeds.is_empty() {
+            plan.seeds = self.seeds;
+        }
+        let title =
+            self.plan.as_deref().and_then(Path::file_stem).map_or("sweep".into(), |stem| stem.to_string_lossy());
+        let overrides = [&self.target.set[..], &self.grid].concat();
+        let usual = || default_output(&format!("{name}_{title}"), &overrides, &settings.source.path);
+        let out = self.target.out.clone().unwrap_or_else(usual);
+        Ok((settings, plan, out))
+    }
 }
 
 #[derive(Args)]

@@ -1,6 +1,7 @@
 //! The command line: a thin layer over the library. Results go to stdout, and everything else to stderr.
 
 mod arguments;
+mod interrupt;
 mod print;
 mod progress;
 
@@ -11,7 +12,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use clap::{CommandFactory, Parser};
 use newkind::config::{Auto, ByteSize};
-use newkind::{Cache, ExportAs, Reporter, Run, Settings, Silent, Stage};
+use newkind::{Cache, ExportAs, Reporter, Run, Settings, Share, Stage, Stopped};
 use serde::Serialize;
 
 use arguments::{Arguments, Command};
@@ -19,9 +20,15 @@ use progress::Terminal;
 
 pub fn main() -> ExitCode {
     let arguments = Arguments::parse();
-    let reporter: Arc<dyn Reporter> = if arguments.quiet { Arc::new(Silent) } else { Arc::new(Terminal::default()) };
+    let reporter: Arc<dyn Reporter> = Arc::new(Terminal::new(arguments.quiet));
+    interrupt::listen();
     match dispatch(arguments, reporter.clone()) {
         Ok(()) => ExitCode::SUCCESS,
+        Err(error) if error.is::<Stopped>() => {
+            reporter.end();
+            let _ = writeln!(io::stderr(), "{Stopped}");
+            ExitCode::from(interrupt::EXIT_CODE)
+        }
         Err(error) => {
             reporter.end();
             let _ = writeln!(io::stderr(), "{}", print::error(&error));
@@ -32,12 +39,31 @@ pub fn main() -> ExitCode {
 
 fn dispatch(Arguments { command, json, .. }: Arguments, reporter: Arc<dyn Reporter>) -> Result<()> {
     let (last, work) = match command {
-        Command::Extract(work) => (Stage::Extract, work),
+        Command::Extract { work, shard: None } => (Stage::Extract, work),
+        Command::Extract { work, shard: Some(shard) } => {
+            let (settings, out) = work.target.resolve()?;
+            return show(
+                json,
+                &Run::open(settings, out, Cache::from_env()?, reporter)?.extract_shard(shard)?,
+                print::extracted,
+            );
+        }
+        Command::Sweep(arguments) => {
+            let (settings, plan, out) = arguments.resolve()?;
+            return show(json, &newkind::sweep(&settings, &plan, &out, &Cache::from_env()?, reporter)?, print::swept);
+        }
+        Command::Submit { target, shards, options } => {
+            let ((settings, out), program) = (target.resolve()?, std::env::current_exe()?);
+            let submitted =
+                newkind::submit(settings, &out, shards.get(), (&program, &options), Cache::from_env()?, reporter)?;
+            return show(json, &submitted, print::submitted);
+        }
         Command::Finetune(work) => (Stage::Finetune, work),
         Command::Cluster(work) => (Stage::Cluster, work),
         Command::Evaluate(work) => (Stage::Evaluate, work),
         Command::Run(work) | Command::Report(work) => (Stage::Report, work),
-        Command::Predict { run, source, out, set } => {
+        Command::Predict { run, source, out, set, shard, merge } => {
+            let share = shard.map(Share::One).or(merge.map(|count| Share::Merge(count.get()))).unwrap_or(Share::Whole);
             let mut settings = Settings::for_source(source);
             for assignment in set {
                 settings.set(&assignment)?;
@@ -50,7 +76,7 @@ fn dispatch(Arguments { command, json, .. }: Arguments, reporter: Arc<dyn Report
             }
             return show(
                 json,
-                &newkind::predict(&run, &settings, &out, &Cache::from_env()?, &*reporter)?,
+                &newkind::predict(&run, &settings, &out, share, &Cache::from_env()?, &*reporter)?,
                 print::predicted,
             );
         }
@@ -81,8 +107,9 @@ fn dispatch(Arguments { command, json, .. }: Arguments, reporter: Arc<dyn Report
         );
     }
     let (settings, out) = work.target.resolve()?;
-    let summary = Run::open(settings, out, Cache::from_env()?, reporter)?.execute(last, &work.force)?;
-    show(json, &summary, print::summary)
+    let mut run = Run::open(settings, out, Cache::from_env()?, reporter)?;
+    work.merge.map_or(Ok(()), |count| run.check_shards(count.get()))?;
+    show(json, &run.execute(last, &work.force)?, print::summary)
 }
 
 fn show<T: Serialize>(json: bool, result: &T, as_text: fn(&T) -> String) -> Result<()> {

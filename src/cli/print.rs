@@ -2,7 +2,7 @@
 
 use newkind::config::{ByteSize, spelling};
 use newkind::metrics::Scores;
-use newkind::{Exported, Found, Freed, Predicted, Stage, Status, Summary};
+use newkind::{Exported, Extracted, Found, Freed, Predicted, Stage, Status, Submitted, Summary, Swept};
 
 const MOST_SHOWN: usize = 12;
 
@@ -21,7 +21,7 @@ pub fn error(error: &anyhow::Error) -> String {
 
 fn found(found: &Found) -> String {
     let absent = if found.absent_classes > 0 {
-        format!("; {} known classes got none", found.absent_classes)
+        format!("; {} known classes are absent", found.absent_classes)
     } else {
         String::new()
     };
@@ -39,6 +39,7 @@ fn scores(scores: &Scores) -> String {
         ("H-score", scores.h_score),
         ("H-score-3", scores.h_score_3),
         ("names", scores.name_accuracy),
+        ("NTR", scores.ntr.filter(|&ntr| ntr > 0.0)),
         ("NMI", scores.nmi),
         ("ARI", scores.ari),
     ];
@@ -62,7 +63,14 @@ pub fn summary(summary: &Summary) -> String {
         lines.extend(summary.skipped.iter().take(MOST_SHOWN).map(|(reason, count)| format!("  {count}: {reason}")));
     }
     lines.extend(summary.found.as_ref().map(found));
-    lines.extend(summary.metrics.as_ref().map(|metrics| scores(&metrics.scores)));
+    if let Some(metrics) = &summary.metrics {
+        let estimate = metrics.found.estimated_accuracy;
+        lines.extend(estimate.map(|share| format!("judged without a truth, about {:.0}% are right", 100.0 * share)));
+        lines.push(scores(&metrics.scores));
+        lines.extend(
+            metrics.test.as_ref().map(|test| format!("on {} test rows: {}", test.rows_scored, scores(&test.scores))),
+        );
+    }
     let has_page = summary.stages.iter().any(|report| report.stage == Stage::Report);
     lines.push(format!(
         "results are in {}{}",
@@ -125,4 +133,40 @@ pub fn predicted(predicted: &Predicted) -> String {
 
 pub fn exported(exported: &Exported) -> String {
     plain(&format!("{} rows are in {}", exported.rows, exported.out.display()))
+}
+
+pub fn extracted(Extracted { shard, rows, skipped, .. }: &Extracted) -> String {
+    format!("shard {shard} is in the cache: {rows} rows, {skipped} of them unreadable")
+}
+
+pub fn submitted(Submitted { out, array_job, final_job }: &Submitted) -> String {
+    plain(&format!(
+        "job {array_job} extracts, and job {final_job} does the rest; logs and results go to {}",
+        out.display()
+    ))
+}
+
+/// In percent, as mean and deviation over the seeds.
+pub fn swept(swept: &Swept) -> String {
+    let wanted = ["all", "old", "new", "ntr", "estimated_accuracy", "test_all", "test_old", "test_new", "test_ntr"];
+    let shown =
+        || wanted.iter().filter(|name| swept.variants.iter().any(|variant| variant.metrics.contains_key(**name)));
+    let width = swept.variants.iter().map(|variant| variant.name.chars().count()).max().unwrap_or(0);
+    let line = |first: &str, cell: &dyn Fn(&str) -> String| {
+        format!(
+            "{first:<width$}{}",
+            shown().map(|name| format!("  {:>1$}", cell(name), name.len().max(11))).collect::<String>()
+        )
+    };
+    let mut lines = vec![line("", &|name| name.into())];
+    lines.extend(swept.variants.iter().map(|variant| {
+        line(&variant.name, &|name| {
+            variant.metrics.get(name).map_or("-".into(), |spread| {
+                let deviation = spread.deviation.map(|deviation| format!(" ± {:.1}", 100.0 * deviation));
+                format!("{:.1}{}", 100.0 * spread.mean, deviation.unwrap_or_default())
+            })
+        })
+    }));
+    lines.push(format!("every run is in {}", swept.table.display()));
+    plain(&lines.join("\n"))
 }

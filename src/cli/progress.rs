@@ -11,8 +11,10 @@ use super::print::plain;
 
 const LOG_EVERY: Duration = Duration::from_secs(30);
 
-#[derive(Default)]
-pub struct Terminal(Mutex<Option<Task>>);
+pub struct Terminal {
+    task: Mutex<Option<Task>>,
+    quiet: bool,
+}
 
 struct Task {
     bar: ProgressBar,
@@ -25,14 +27,19 @@ fn log(line: &str) {
 }
 
 impl Terminal {
+    pub fn new(quiet: bool) -> Self {
+        Self { task: Mutex::default(), quiet }
+    }
+
     fn task(&self) -> MutexGuard<'_, Option<Task>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.task.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
 impl Reporter for Terminal {
     fn note(&self, message: &str) {
         match &*self.task() {
+            _ if self.quiet => {}
             Some(task) => task.bar.suspend(|| log(message)),
             None => log(message),
         }
@@ -40,7 +47,7 @@ impl Reporter for Terminal {
 
     fn begin(&self, task: &str, done: usize, total: usize) {
         self.end();
-        if done < total {
+        if done < total && !self.quiet {
             let style = ProgressStyle::with_template("{prefix:<13} {wide_bar} {pos}/{len}, {eta} left")
                 .expect("the template is valid");
             let bar = ProgressBar::new(total as u64)
@@ -69,6 +76,10 @@ impl Reporter for Terminal {
                 ));
             }
         }
+    }
+
+    fn should_stop(&self) -> bool {
+        super::interrupt::is_asked()
     }
 
     fn end(&self) {

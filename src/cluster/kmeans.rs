@@ -149,8 +149,7 @@ mod tests {
     #[test]
     fn it_ends_with_every_free_row_at_its_nearest_mean() {
         let points = blobs(12, 60, 9, 1.0);
-        let labels =
-            Labels { of_row: (0..720).map(|row| (row < 120 && row % 12 < 4).then_some(row % 12)).collect(), known: 4 };
+        let labels = Labels::new((0..720).map(|row| (row < 120 && row % 12 < 4).then_some(row % 12)).collect(), 4);
         for labels in [None, Some(&labels)] {
             let fit = kmeans(&points, labels, 12, &mut seeded(0, "test"));
             let members = |k: usize| points.select(&(0..720).filter(|&row| fit.clusters[row] == k).collect::<Vec<_>>());

@@ -1,48 +1,29 @@
 //! Grouping embeddings, and matching the groups to known classes.
 
-mod count;
 mod gmm;
+mod guided;
 mod kmeans;
+mod labels;
 mod matching;
+mod metric;
 mod neighbours;
 mod prototypes;
 mod spectral;
+pub mod survey;
 pub mod ward;
 
 use anyhow::{Result, ensure};
 
-pub use count::estimate_classes;
+pub use labels::Labels;
 pub use matching::{Table, best_matching};
+pub use metric::Metric;
 pub use neighbours::nearest_neighbours;
-pub use prototypes::{Choice, centroids, clusters_to_prototypes, known_first, nearest_prototypes};
+pub(crate) use neighbours::{distinct_neighbours, map_products};
+pub use prototypes::{Choice, centroids, choose_prototypes, clusters_to_prototypes, known_first, nearest_prototypes};
 
 use crate::config::Clusterer;
 pub use crate::kernels::Rows;
 use crate::kernels::seeded;
-
-/// Which known class, if any, each row is labelled with.
-#[derive(Clone, Debug)]
-pub struct Labels {
-    pub of_row: Vec<Option<usize>>,
-    /// The number of known classes.
-    pub known: usize,
-}
-
-impl Labels {
-    pub fn select(&self, rows: &[usize]) -> Self {
-        Self { of_row: rows.iter().map(|&row| self.of_row[row]).collect(), known: self.known }
-    }
-
-    /// Each labelled row with its class.
-    pub fn labelled(&self) -> impl Iterator<Item = (usize, usize)> {
-        self.of_row.iter().enumerate().filter_map(|(row, class)| Some((row, (*class)?)))
-    }
-
-    /// How many labelled rows of each class are in each cluster.
-    fn against(&self, clusters: &[usize], count: usize) -> Table {
-        Table::count(self.known, count, self.labelled().map(|(row, class)| (class, clusters[row])))
-    }
-}
 
 /// How to partition some rows.
 #[derive(Clone, Copy, Debug)]
@@ -53,8 +34,27 @@ pub struct Clustering {
 }
 
 impl Clustering {
-    /// Each row's cluster, below `count`. No cluster is empty. Only semi-supervised k-means reads the labels.
+    /// The metric that this clusterer wants its points in, if any.
+    pub fn metric(self, points: &Rows, labels: &Labels) -> Option<Metric> {
+        (self.clusterer == Clusterer::Guided).then(|| Metric::fit(points, labels))
+    }
+
+    /// Each row's cluster, below `count`. An absent class's labelled rows are a cluster by themselves, and of the
+    /// others none is empty. Only the guided clusterer and semi-supervised k-means read the other labels.
     pub fn partition(self, points: &Rows, labels: &Labels) -> Result<Vec<usize>> {
+        let (rows, present) = labels.present();
+        let count = self.count.saturating_sub(labels.absent.len());
+        if rows.len() == points.len() {
+            return Self { count, ..self }.partition_all(points, &present);
+        }
+        let own = |class: usize| count + labels.absent.partition_point(|&absent| absent < class);
+        let mut clusters: Vec<usize> = labels.of_row.iter().map(|class| class.map_or(0, own)).collect();
+        let found = Self { count, ..self }.partition_all(&points.select(&rows), &present)?;
+        rows.into_iter().zip(found).for_each(|(row, cluster)| clusters[row] = cluster);
+        Ok(clusters)
+    }
+
+    fn partition_all(self, points: &Rows, labels: &Labels) -> Result<Vec<usize>> {
         let (count, rng) = (self.count, &mut seeded(self.seed, "clustering"));
         ensure!(
             (labels.known.max(1)..=points.len()).contains(&count),
@@ -64,6 +64,7 @@ impl Clustering {
         );
         ensure!(points.values.iter().all(|value| value.is_finite()), "cannot cluster values that are not finite");
         let mut clusters = match self.clusterer {
+            Clusterer::Guided => guided::Guide::new(points, labels, count).partition(points, labels, count),
             Clusterer::Ward => ward::Tree::build(points)?.cut(count),
             Clusterer::Kmeans => kmeans::kmeans(points, None, count, rng).clusters,
             Clusterer::SemiKmeans => kmeans::kmeans(points, Some(labels), count, rng).clusters,
@@ -88,17 +89,32 @@ mod tests {
     use super::*;
 
     #[test]
+    fn an_absent_class_takes_no_unlabelled_row() {
+        // Blob 0 is labelled as two classes, of which the first is absent.
+        let of_row = (0..90).map(|row| (row % 3 == 0 && row < 60).then_some(row % 2)).collect();
+        let (points, labels) = (testing::blobs(3, 30, 8, 0.1), Labels { absent: vec![0], ..Labels::new(of_row, 2) });
+        let clusters =
+            Clustering { clusterer: Clusterer::Guided, count: 4, seed: 0 }.partition(&points, &labels).unwrap();
+        assert!((0..90).all(|row| (clusters[row] == 3) == (labels.of_row[row] == Some(0))));
+        assert!((60..90).all(|row| clusters[row] == clusters[3 + row % 3]));
+    }
+
+    #[test]
     fn every_clusterer_fills_every_cluster_even_of_identical_rows() {
-        for clusterer in
-            [Clusterer::Ward, Clusterer::Kmeans, Clusterer::SemiKmeans, Clusterer::Gmm, Clusterer::Spectral]
-        {
+        for clusterer in [
+            Clusterer::Guided,
+            Clusterer::Ward,
+            Clusterer::Kmeans,
+            Clusterer::SemiKmeans,
+            Clusterer::Gmm,
+            Clusterer::Spectral,
+        ] {
             for (points, count) in [
                 (testing::blobs(1, 2, 4, 1.0), 2),
                 (testing::blobs(2, 20, 4, 0.0), 5),
                 (testing::blobs(7, 1, 4, 1.0), 7),
             ] {
-                let labels =
-                    Labels { of_row: (0..points.len()).map(|row| (row == 0).then_some(0)).collect(), known: 1 };
+                let labels = Labels::new((0..points.len()).map(|row| (row == 0).then_some(0)).collect(), 1);
                 let clusters = Clustering { clusterer, count, seed: 0 }.partition(&points, &labels).unwrap();
                 assert!(
                     clusters.len() == points.len() && (0..count).all(|cluster| clusters.contains(&cluster)),

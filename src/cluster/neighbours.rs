@@ -4,7 +4,8 @@ use std::sync::Mutex;
 
 use rayon::prelude::*;
 
-use super::Rows;
+use super::metric::residuals;
+use super::{Labels, Rows};
 use crate::kernels::{Operand, product, vectorised};
 
 /// Rows and columns of a tile, chosen so that it stays in a core's own cache.
@@ -25,13 +26,15 @@ pub struct Field {
     /// Squared lengths, less the most that rounding can add to a squared distance.
     squares: Vec<f32>,
     inverse_sizes: Vec<f32>,
+    /// A pair that costs less is listed only for want of any other.
+    least: f32,
 }
 
 impl Field {
     /// Room for `count` points. Rounding grows with the distance from `origin`, so that should be their mean.
     pub fn new(count: usize, origin: Vec<f32>) -> Self {
         let points = Rows { values: vec![0.0; count * origin.len()], width: origin.len() };
-        Self { points, origin, squares: vec![0.0; count], inverse_sizes: vec![0.0; count] }
+        Self { points, origin, squares: vec![0.0; count], inverse_sizes: vec![0.0; count], least: f32::NEG_INFINITY }
     }
 
     pub fn set<T: Copy + Into<f64>>(&mut self, index: usize, point: &[T], size: f64) {
@@ -86,7 +89,7 @@ impl Field {
 
     /// Visits the floors between each of the first `blocks` blocks of points, as rows, and `queries`, as columns.
     fn for_each_tile(&self, queries: &[usize], blocks: usize, mut visit: impl FnMut(usize, &[f32])) {
-        let packed = self.points.select(queries).operand().t().packed();
+        let (packed, least) = (self.points.select(queries).operand().t().packed(), self.least);
         let (squares, inverses): (Vec<f32>, Vec<f32>) =
             queries.iter().map(|&q| (self.squares[q], self.inverse_sizes[q])).unzip();
         for (block, values) in self.points.values.chunks(TILE * self.points.width).take(blocks).enumerate() {
@@ -97,7 +100,8 @@ impl Field {
                     for (row, cells) in (block * TILE..).zip(tile.chunks_exact_mut(queries.len())) {
                         let (own_square, own_inverse) = (self.squares[row], self.inverse_sizes[row]);
                         for ((cell, square), inverse) in cells.iter_mut().zip(&squares).zip(&inverses) {
-                            *cell = (own_square + square - 2.0 * *cell) / (own_inverse + inverse);
+                            let floor = (own_square + square - 2.0 * *cell) / (own_inverse + inverse);
+                            *cell = if floor < least { f32::MAX } else { floor };
                         }
                     }
                 },
@@ -176,7 +180,24 @@ pub fn map_products<T: Send>(points: &Rows, others: &Rows, each: impl Fn(usize, 
 
 /// Each row's `k` nearest other rows, nearest first.
 pub fn nearest_neighbours(points: &Rows, k: usize) -> Vec<Vec<usize>> {
-    let mut field = Field::new(points.len(), points.mean());
+    neighbours_beyond(points, k, f32::NEG_INFINITY)
+}
+
+/// The same, but passing over near-copies, a burst of which would fill a list and say nothing about the class. Two
+/// rows are near-copies if they are far closer than two labelled rows of one class are on average.
+pub fn distinct_neighbours(points: &Rows, labels: &Labels, k: usize) -> Vec<Vec<usize>> {
+    neighbours_beyond(points, k, copy_cost(points, labels))
+}
+
+/// Half of the squared distance under which two rows are near-copies.
+pub(super) fn copy_cost(points: &Rows, labels: &Labels) -> f32 {
+    const SHARE_OF_VARIANCE: f32 = 0.15;
+    let (residuals, freedom) = residuals(points, labels);
+    SHARE_OF_VARIANCE * residuals.iter().map(squared_length).sum::<f32>() / freedom.max(1) as f32
+}
+
+pub(super) fn neighbours_beyond(points: &Rows, k: usize, least: f32) -> Vec<Vec<usize>> {
+    let mut field = Field { least, ..Field::new(points.len(), points.mean()) };
     points.iter().enumerate().for_each(|(i, point)| field.set(i, point, 1.0));
     field.search_all(k).into_iter().map(|list| list.iter().map(|other| other.index as usize).collect()).collect()
 }
@@ -185,6 +206,14 @@ pub fn nearest_neighbours(points: &Rows, k: usize) -> Vec<Vec<usize>> {
 mod tests {
     use super::*;
     use crate::cluster::testing::blobs;
+
+    #[test]
+    fn a_burst_of_copies_does_not_fill_a_list() {
+        let points = blobs(3, 20, 32, 0.5).select(&(0..60).chain([0; 30]).collect::<Vec<_>>());
+        let labels = Labels::new((0..90).map(|row| (row < 60).then_some(row % 3)).collect(), 3);
+        assert!(nearest_neighbours(&points, 5)[0].iter().all(|&other| other >= 60));
+        assert!(distinct_neighbours(&points, &labels, 5)[0].iter().all(|&other| other < 60 && other % 3 == 0));
+    }
 
     #[test]
     fn neighbours_equal_a_full_sort() {

@@ -36,7 +36,8 @@ pub fn known_first(points: &Rows, labels: &Labels, clusters: &[usize], prototype
 
 /// CURE's C2P: the clusters' centroids, with known class `i` in row `i`.
 pub fn clusters_to_prototypes(clustering: Clustering, points: &Rows, labels: &Labels) -> Result<Rows> {
-    let clusters = clustering.partition(points, labels)?;
+    let measured = clustering.metric(points, labels).map(|metric| metric.apply(points));
+    let clusters = clustering.partition(measured.as_ref().unwrap_or(points), labels)?;
     let prototypes = centroids(points, clusters.iter().copied().enumerate(), clustering.count);
     Ok(prototypes.select(&known_first(points, labels, &clusters, &prototypes)?))
 }
@@ -45,21 +46,29 @@ pub fn clusters_to_prototypes(clustering: Clustering, points: &Rows, labels: &La
 pub struct Choice {
     pub prototype: usize,
     pub cosine: f32,
-    /// The softmax over all prototypes.
+    /// Its lead in cosine over the best of the others.
+    pub margin: f32,
+    /// The softmax over the prototypes.
     pub probability: f32,
 }
 
-/// For each row, the prototype in `given`, or else the nearest.
-pub fn nearest_prototypes(points: &Rows, prototypes: &Rows, given: Option<&[usize]>) -> Vec<Choice> {
+pub fn nearest_prototypes(points: &Rows, prototypes: &Rows) -> Vec<Choice> {
+    choose_prototypes(points, prototypes, &[], |_| None)
+}
+
+/// For each row, the prototype that is `given` for it, or else the nearest that is not `barred`, which ascends.
+pub fn choose_prototypes(
+    points: &Rows,
+    prototypes: &Rows,
+    barred: &[usize],
+    given: impl Fn(usize) -> Option<usize> + Sync,
+) -> Vec<Choice> {
+    let open: Vec<usize> = (0..prototypes.len()).filter(|k| barred.binary_search(k).is_err()).collect();
     map_products(points, prototypes, |row, cosines| {
-        let nearest = argmin(cosines.iter().map(|cosine| -cosine)).0;
-        let chosen = given.map_or(nearest, |given| given[row]);
-        let weight = |cosine: &f32| ((cosine - cosines[nearest]) / TEMPERATURE).exp();
-        Choice {
-            prototype: chosen,
-            cosine: cosines[chosen],
-            probability: weight(&cosines[chosen]) / cosines.iter().map(weight).sum::<f32>(),
-        }
+        let prototype = given(row).unwrap_or_else(|| open[argmin(open.iter().map(|&k| -cosines[k])).0]);
+        let (cosine, rivals) = (cosines[prototype], open.iter().filter(|&&k| k != prototype).map(|&k| cosines[k]));
+        let odds: f32 = rivals.clone().map(|rival| ((rival - cosine) / TEMPERATURE).exp()).sum();
+        Choice { prototype, cosine, margin: cosine - rivals.fold(-1.0, f32::max), probability: (1.0 + odds).recip() }
     })
 }
 
@@ -77,10 +86,10 @@ mod tests {
         let prototypes = clusters_to_prototypes(
             Clustering { clusterer: Clusterer::Ward, count: 5, seed: 0 },
             &points,
-            &Labels { of_row, known: 2 },
+            &Labels::new(of_row, 2),
         )
         .unwrap();
-        let chosen = nearest_prototypes(&points, &prototypes, None);
+        let chosen = nearest_prototypes(&points, &prototypes);
         assert_eq!((chosen[3].prototype, chosen[1].prototype), (0, 1));
         assert!(
             (0..100).all(|row| chosen[row].prototype == chosen[row % 5].prototype && chosen[row].probability > 0.5)

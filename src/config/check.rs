@@ -2,9 +2,12 @@
 
 use anyhow::{Result, ensure};
 
-use super::{Auto, ClusterMethod, Method, Settings, flatten};
+use super::{AbsentRule, Auto, ClusterMethod, Method, Settings, flatten};
 
-const POSITIVE: [&str; 9] = [
+/// Matching names to clusters takes memory of the square of this.
+pub const MOST_CLASSES: usize = 10_000;
+
+const POSITIVE: &[&str] = &[
     "classes",
     "finetune.epochs",
     "finetune.lr",
@@ -13,10 +16,25 @@ const POSITIVE: [&str; 9] = [
     "cure.virtual_sampling",
     "cure.c2p_every",
     "cure.c2p_images",
+    "sepnet.quantile",
+    "sepnet.peb_images",
+    "simgcd.teacher_start",
+    "simgcd.teacher_end",
+    "cluster.classes",
     "split.labelled_share",
 ];
-const AT_LEAST_TWO: [&str; 3] = ["finetune.views", "finetune.batch_size", "finetune.images"];
-const FRACTIONS: [&str; 4] = ["split.labelled_share", "finetune.momentum", "cure.tune_alpha", "cure.teacher_warmup"];
+const AT_LEAST_TWO: &[&str] = &["finetune.views", "finetune.batch_size", "finetune.images", "cluster.rows"];
+const FRACTIONS: &[&str] = &[
+    "split.labelled_share",
+    "finetune.momentum",
+    "cure.tune_alpha",
+    "cure.teacher_warmup",
+    "cure.prior_power",
+    "sepnet.memory_momentum",
+    "sepnet.quantile",
+    "simgcd.supervised_weight",
+    "simgcd.teacher_warmup",
+];
 
 impl Settings {
     pub fn check(&self) -> Result<()> {
@@ -27,7 +45,19 @@ impl Settings {
             ensure!(number > 0.0 || !POSITIVE.contains(&key), "`{key}` is {value}; it must be above 0");
             ensure!(number >= 2.0 || !AT_LEAST_TWO.contains(&key), "`{key}` is {value}; it must be at least 2");
             ensure!(number <= 1.0 || !FRACTIONS.contains(&key), "`{key}` is {value}; it must be between 0 and 1");
+            ensure!(
+                number <= MOST_CLASSES as f64 || !key.ends_with("classes"),
+                "`{key}` is {value}, over the limit of {MOST_CLASSES} classes"
+            );
         }
+        ensure!(
+            self.survey.absent != Auto::Is(AbsentRule::Quantile) || self.finetune.method == Method::Sepnet,
+            "survey.absent = \"quantile\" is part of SEPNet; set finetune.method=sepnet, or leave it \"auto\""
+        );
+        ensure!(
+            self.cluster.classes == Auto::Auto || self.cluster.method != Auto::Is(ClusterMethod::Prototypes),
+            "the trained prototypes cannot be recut to cluster.classes; set cluster.method=guided"
+        );
         ensure!(
             self.finetune.method != Method::None || self.cluster.method != Auto::Is(ClusterMethod::Prototypes),
             "cluster.method = \"prototypes\" needs a trained model, and this run trains none; use \"c2p\" or \"ward\""

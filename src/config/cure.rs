@@ -24,7 +24,11 @@ pub struct Cure {
     pub teacher_end: f64,
     pub teacher_warmup: f64,
     pub consistency_weight: Auto<f64>,
+    /// Of SimGCD's contrastive terms in stage II, which the paper does without.
+    pub contrastive_weight: f64,
     pub entropy_weight: f64,
+    /// The entropy term aims at the clusters' sizes to this power; 0 is the paper's equal sizes.
+    pub prior_power: f64,
     pub energy_weight: Auto<f64>,
     pub virtual_sampling: f64,
     pub c2p_every: Auto<usize>,
@@ -50,7 +54,9 @@ impl Default for Cure {
             teacher_end: 0.04,
             teacher_warmup: 0.15,
             consistency_weight: Auto::Auto,
+            contrastive_weight: 0.0,
             entropy_weight: 1.0,
+            prior_power: 1.0,
             energy_weight: Auto::Auto,
             virtual_sampling: 1.2,
             c2p_every: Auto::Auto,

@@ -4,11 +4,18 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::Serialize;
 use toml::{Table, Value};
 
-use super::Settings;
+use super::{ByteSize, Settings};
+
+const LARGEST_FILE: u64 = 10_000_000;
+
+pub fn read_toml(path: &Path) -> Result<Table> {
+    ensure!(path.metadata()?.len() <= LARGEST_FILE, "it is over the limit of {}", ByteSize(LARGEST_FILE));
+    Ok(fs::read_to_string(path)?.parse()?)
+}
 
 /// The leaves of a table by their dotted keys.
 pub fn flatten(table: &impl Serialize) -> Result<BTreeMap<String, Value>> {
@@ -35,7 +42,7 @@ impl Settings {
         let path = path.as_ref();
         let read = || -> Result<Self> {
             let mut settings = Self::default();
-            for (key, value) in flatten(&fs::read_to_string(path)?.parse::<Table>()?)? {
+            for (key, value) in flatten(&read_toml(path)?)? {
                 settings.assign(&key, value)?;
             }
             Ok(settings)
@@ -46,6 +53,9 @@ impl Settings {
             if !path.as_os_str().is_empty() {
                 *path = folder.join(&path);
             }
+        }
+        if settings.source.names_a_test() {
+            settings.source.test = folder.join(&settings.source.test);
         }
         let backbone = folder.join(&settings.backbone.model);
         if backbone.is_dir() {
@@ -96,7 +106,7 @@ impl Settings {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::config::{Auto, ByteSize, ClassList, DeviceChoice, LabelDepth};
+    use crate::config::{Auto, ClassList, DeviceChoice, LabelDepth};
 
     fn with(assignments: &[&str]) -> Result<Settings> {
         let mut settings = Settings::default();
@@ -128,6 +138,45 @@ mod tests {
         // As Notepad saves it.
         fs::write(&file, format!("\u{feff}{}", settings.to_toml().unwrap().replace('\n', "\r\n"))).unwrap();
         assert_eq!(Settings::from_file(&file).unwrap(), settings);
+    }
+
+    #[test]
+    fn any_override_is_refused_or_survives_a_file() {
+        use rand::seq::IndexedRandom;
+        let (rng, mut taken) = (&mut crate::kernels::seeded(0, "overrides"), 0);
+        let keys: Vec<String> =
+            flatten(&Settings::default()).unwrap().into_keys().chain(["cure".into(), "..".into()]).collect();
+        let pieces = [
+            "",
+            "1",
+            "0",
+            "-",
+            ".",
+            "e9",
+            "9999999999",
+            "auto",
+            "none",
+            "true",
+            "[",
+            "]",
+            "'",
+            "\"",
+            "{",
+            "=",
+            "é",
+            "\n",
+            " GB",
+            "inf",
+        ];
+        for _ in 0..crate::kernels::testing::cases(1000) {
+            let value: String = [0; 3].map(|_| *pieces.choose(rng).unwrap()).concat();
+            let assignment = format!("{}={value}", keys.choose(rng).unwrap());
+            if let Some(settings) = with(&[&assignment]).ok().filter(|settings| settings.check().is_ok()) {
+                assert_eq!(toml::from_str::<Settings>(&settings.to_toml().unwrap()).unwrap(), settings, "{assignment}");
+                taken += 1;
+            }
+        }
+        assert!(taken > 50, "{taken}");
     }
 
     #[test]

@@ -3,15 +3,20 @@
 mod check;
 mod cure;
 mod load;
+mod sepnet;
+mod simgcd;
 mod values;
 
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+pub use check::MOST_CLASSES;
 pub use cure::{Adjustment, Alignment, Cure, Energy, PrototypeStart};
-pub use load::flatten;
-pub use values::{Auto, ByteSize, ClassList, DeviceChoice, LabelDepth, spelling};
+pub use load::{flatten, read_toml};
+pub use sepnet::{Balanced, PrototypeUpdate, Sepnet};
+pub use simgcd::Simgcd;
+pub use values::{Auto, ByteSize, ClassList, DeviceChoice, LabelDepth, Views, spelling};
 
 /// Every setting of a run. `docs/settings.md` describes each key.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -25,8 +30,11 @@ pub struct Settings {
     pub split: Split,
     pub backbone: Backbone,
     pub extract: Extract,
+    pub survey: Survey,
     pub finetune: Finetune,
     pub cure: Cure,
+    pub sepnet: Sepnet,
+    pub simgcd: Simgcd,
     pub cluster: Cluster,
     pub cache: Cache,
 }
@@ -40,7 +48,19 @@ pub struct Source {
     pub label_depth: Auto<LabelDepth>,
     /// Of a folder of Parquet files, read only those whose names start with this.
     pub prefix: String,
+    /// A second source, scored with the finished model and never trained on, or [`Source::OWN_TEST`].
+    pub test: PathBuf,
     pub columns: Columns,
+}
+
+impl Source {
+    /// As `test`, the test split that came with the source.
+    pub const OWN_TEST: &str = "official";
+
+    /// Whether `test` is a path.
+    pub fn names_a_test(&self) -> bool {
+        !self.test.as_os_str().is_empty() && self.test.as_os_str() != Self::OWN_TEST
+    }
 }
 
 /// What a table calls each of its columns.
@@ -67,12 +87,23 @@ pub struct Split {
     pub protocol: Protocol,
     pub seed: u32,
     pub known: Auto<ClassList>,
+    /// Those of the known classes that are labelled throughout, under the universal protocol.
+    pub private: Auto<ClassList>,
+    /// Whether a count takes classes in a drawn order, and not in the sorted one.
+    pub shuffle: bool,
     pub labelled_share: f64,
 }
 
 impl Default for Split {
     fn default() -> Self {
-        Self { protocol: Protocol::None, seed: 0, known: Auto::Auto, labelled_share: 0.5 }
+        Self {
+            protocol: Protocol::None,
+            seed: 0,
+            known: Auto::Auto,
+            private: Auto::Auto,
+            shuffle: false,
+            labelled_share: 0.5,
+        }
     }
 }
 
@@ -81,6 +112,35 @@ impl Default for Split {
 pub enum Protocol {
     None,
     Gcd,
+    Universal,
+}
+
+/// What is found out from the pretrained features, before training.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Survey {
+    pub count: Estimator,
+    pub absent: Auto<AbsentRule>,
+}
+
+/// How `classes = "auto"` is estimated.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Estimator {
+    #[default]
+    HeldOut,
+    Vaze,
+    Dtc,
+}
+
+/// How to find the known classes that do not occur among the unlabelled rows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum AbsentRule {
+    Neighbours,
+    /// SEPNet's Eq. 4.
+    Quantile,
+    None,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -136,7 +196,7 @@ pub enum Precision {
 pub struct Finetune {
     pub method: Method,
     pub first_block: Auto<usize>,
-    pub views: Auto<usize>,
+    pub views: Auto<Views>,
     pub epochs: Auto<usize>,
     pub batch_size: Auto<usize>,
     pub lr: Auto<f64>,
@@ -144,7 +204,7 @@ pub struct Finetune {
     pub weight_decay: f64,
     /// The most images to train on; the others only pass through the finished model.
     pub images: Auto<usize>,
-    pub clusterer: Clusterer,
+    pub clusterer: Auto<Clusterer>,
 }
 
 impl Default for Finetune {
@@ -159,7 +219,7 @@ impl Default for Finetune {
             momentum: 0.9,
             weight_decay: 5e-5,
             images: Auto::Auto,
-            clusterer: Clusterer::Ward,
+            clusterer: Auto::Auto,
         }
     }
 }
@@ -168,6 +228,8 @@ impl Default for Finetune {
 #[serde(rename_all = "kebab-case")]
 pub enum Method {
     Cure,
+    Sepnet,
+    Simgcd,
     None,
 }
 
@@ -175,6 +237,7 @@ pub enum Method {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Clusterer {
+    Guided,
     Ward,
     Kmeans,
     SemiKmeans,
@@ -186,12 +249,17 @@ pub enum Clusterer {
 #[serde(default)]
 pub struct Cluster {
     pub method: Auto<ClusterMethod>,
+    /// A coarser or finer count than the one that was trained.
+    pub classes: Auto<usize>,
+    /// The most rows to cluster; the others go to the nearest centroid.
+    pub rows: Auto<usize>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum ClusterMethod {
     Prototypes,
+    Guided,
     C2p,
     Ward,
     Kmeans,
@@ -205,6 +273,7 @@ impl ClusterMethod {
     pub fn clusterer(self) -> Option<Clusterer> {
         match self {
             Self::Prototypes => None,
+            Self::Guided => Some(Clusterer::Guided),
             Self::C2p | Self::Ward => Some(Clusterer::Ward),
             Self::Kmeans => Some(Clusterer::Kmeans),
             Self::SemiKmeans => Some(Clusterer::SemiKmeans),

@@ -102,6 +102,25 @@ pub enum LabelDepth {
     Level(usize),
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase", expecting = "expected a number or \"fresh\"")]
+pub enum Views {
+    /// New crops at every step, each through the frozen blocks.
+    Fresh,
+    #[serde(untagged)]
+    Stored(usize),
+}
+
+impl Views {
+    /// How many views the bank holds. The centre is always one.
+    pub fn stored(self) -> usize {
+        match self {
+            Self::Fresh => 1,
+            Self::Stored(count) => count,
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(untagged, expecting = "expected a count or a list of class names in quotes")]
 pub enum ClassList {

@@ -15,6 +15,8 @@ use rayon::prelude::*;
 use super::{Content, Kind, digest_of, read_file};
 use crate::store::{Cache, Digest, tables};
 
+const WIDEST: usize = 65_536;
+
 pub struct Cells {
     pub kind: Kind,
     pub column: String,
@@ -66,7 +68,7 @@ impl Cells {
         let file = tables::project(tables::open(path)?, &[&[&self.column]]).with_row_selection(selection);
         let failure = || format!("cannot read the column {:?} of {}", self.column, path.display());
         let mut rows = rows.iter();
-        for batch in file.with_batch_size(if self.kind == Kind::Images { 16 } else { 256 }).build()? {
+        for batch in file.with_batch_size(if self.kind == Kind::Images { 16 } else { 64 }).build()? {
             let column = batch.with_context(failure)?.column(0).clone();
             let contents = match self.kind {
                 Kind::Images => images(&column, path.parent().unwrap_or(path), linked),
@@ -112,6 +114,8 @@ fn embeddings(column: &ArrayRef) -> Result<Vec<Content>> {
     };
     anyhow::ensure!(holds_numbers, "it holds {}, where an embedding is a list of numbers", column.data_type());
     let lists = cast(column, &DataType::new_large_list(DataType::Float32, true))?;
+    let widest = lists.as_list::<i64>().offsets().lengths().max().unwrap_or(0);
+    anyhow::ensure!(widest <= WIDEST, "an embedding has {widest} values, over the limit of {WIDEST}");
     let content = |list: Option<ArrayRef>| match list {
         Some(list) if list.null_count() == 0 => {
             Ok(bytemuck::cast_slice(list.as_primitive::<Float32Type>().values()).to_vec())

@@ -9,7 +9,7 @@ use rayon::prelude::*;
 use unicode_normalization::UnicodeNormalization;
 use walkdir::{DirEntry, WalkDir};
 
-use super::{Dataset, Kind, Origin, decode};
+use super::{Dataset, Kind, Origin, decode, read_file};
 use crate::config::{LabelDepth, Source};
 use crate::progress::Reporter;
 use crate::store::{Cache, Digest, MARKER, tables};
@@ -91,6 +91,16 @@ fn label_of(id: &str, depth: Option<LabelDepth>) -> Result<Option<String>> {
     Ok(label.map(|label| label.nfc().collect()))
 }
 
+/// A file that cannot be read has the digest of nothing, and gives its reason later.
+pub fn digests_of_files(paths: &[PathBuf], scope: &Path, cache: &Cache) -> Vec<Digest> {
+    let memo = cache.memo(scope);
+    let digest =
+        |path: &PathBuf| memo.digests(path, || Ok(vec![Digest::of(&read_file(path).map_err(anyhow::Error::msg)?)]));
+    let digests = paths.par_iter().map(|path| digest(path).map_or(Digest::of(&[]), |digests| digests[0])).collect();
+    memo.save();
+    digests
+}
+
 pub fn open(
     source: &Source,
     listing: Listing,
@@ -115,10 +125,7 @@ pub fn open(
     }
     let ids: Vec<String> = listing.images.iter().map(|path| relative_name(path, root)).collect();
     let labels = ids.iter().map(|id| label_of(id, depth)).collect::<Result<_>>()?;
-    let memo = cache.memo(root);
-    // A file that cannot be read has the digest of nothing, and gives its reason later.
-    let digests = listing.images.par_iter().map(|path| memo.digest(path).unwrap_or_else(|_| Digest::of(&[]))).collect();
-    memo.save();
+    let digests = digests_of_files(&listing.images, root, cache);
     let ids = tables::texts(ids.iter().map(Some));
     Ok(Dataset {
         kind: Kind::Images,

@@ -1,8 +1,10 @@
 //! Sources: listing them, hiding labels for a benchmark, and turning their images into views.
 
+mod benchmarks;
 mod cells;
 mod decode;
 mod folder;
+mod held_out;
 mod label_file;
 mod labels;
 mod sheet;
@@ -23,7 +25,9 @@ pub use sheet::csv_cell;
 pub use vectors::Failures;
 pub use view::View;
 
-use crate::config::{Protocol, Settings};
+use benchmarks::{Benchmark, Part};
+
+use crate::config::{ByteSize, Protocol, Settings};
 use crate::progress::Reporter;
 use crate::store::{Cache, Digest, tables};
 
@@ -60,6 +64,7 @@ pub struct Dataset {
 
 enum Origin {
     Files(Vec<PathBuf>),
+    Memory(Vec<Vec<u8>>),
     Tables(cells::Cells),
 }
 
@@ -67,6 +72,10 @@ enum Origin {
 pub type Content = Result<Vec<u8>, String>;
 
 fn read_file(path: &std::path::Path) -> Content {
+    const LARGEST: u64 = 512_000_000;
+    if path.metadata().is_ok_and(|file| file.len() > LARGEST) {
+        return Err(format!("is over the limit of {}", ByteSize(LARGEST)));
+    }
     fs::read(path).map_err(|error| format!("cannot be read: {error}"))
 }
 
@@ -77,6 +86,15 @@ fn digest_of(content: &Content) -> Digest {
 impl Dataset {
     /// Lists and hashes `source.path`, and applies the labels file and the split. It makes the source's paths absolute.
     pub fn open(settings: &mut Settings, cache: &Cache, reporter: &dyn Reporter) -> Result<(Self, Option<Truth>)> {
+        Self::open_part(settings, Part::Train, cache, reporter)
+    }
+
+    fn open_part(
+        settings: &mut Settings,
+        part: Part,
+        cache: &Cache,
+        reporter: &dyn Reporter,
+    ) -> Result<(Self, Option<Truth>)> {
         let source = &mut settings.source;
         ensure!(
             !source.path.as_os_str().is_empty(),
@@ -91,12 +109,22 @@ impl Dataset {
                 .canonicalize()
                 .with_context(|| format!("cannot open the labels file {}", source.labels.display()))?;
         }
-        let listing = folder::list(&source.path)?;
+        let (benchmark, mut published) = (Benchmark::at(&source.path), None);
+        let listing = if benchmark.is_some() { folder::Listing::default() } else { folder::list(&source.path)? };
         let label_file = label_file::find(
             source,
             listing.others.iter().chain(&listing.tables).filter(|_| !listing.images.is_empty()),
         )?;
-        let (mut dataset, mut truth) = if listing.images.is_empty() && source.path.is_file() {
+        let (mut dataset, mut truth) = if let Some(benchmark) = benchmark {
+            reporter.note(&format!(
+                "reading the {} images of {}",
+                if part == Part::Train { "training" } else { "test" },
+                benchmark.name
+            ));
+            let (dataset, known) = benchmark.open(&source.path, part, cache)?;
+            published = Some(known);
+            (dataset, None)
+        } else if listing.images.is_empty() && source.path.is_file() {
             let hint = "a source is a folder of images, a Parquet file or a folder of Parquet files";
             table::open(source, vec![source.path.clone()], cache).context(hint)?
         } else if listing.images.is_empty() && !listing.tables.is_empty() {
@@ -111,9 +139,9 @@ impl Dataset {
             truth = own.with_context(|| format!("cannot take labels from {}", path.display()))?.or(truth);
         }
         labels::warn_of_lookalikes(&dataset.labels, reporter);
-        if settings.split.protocol == Protocol::Gcd {
+        if settings.split.protocol != Protocol::None {
             truth = Some(Truth(dataset.labels.iter().map(Option::as_deref).collect()));
-            split::hide_labels(&mut dataset.labels, &settings.split)?;
+            split::hide_labels(&mut dataset.labels, &settings.split, published)?;
         }
         Ok((dataset, truth))
     }
@@ -134,6 +162,10 @@ impl Dataset {
         Ok(())
     }
 
+    pub fn all_rows(&self) -> Vec<usize> {
+        (0..self.labels.len()).collect()
+    }
+
     /// One row's id, for a message.
     pub fn id(&self, row: usize) -> String {
         arrow_cast::display::array_value_to_string(&self.ids, row).unwrap_or_else(|_| format!("row {row}"))
@@ -143,7 +175,7 @@ impl Dataset {
     pub fn file(&self, row: usize) -> Option<&std::path::Path> {
         match &self.origin {
             Origin::Files(paths) => Some(&paths[row]),
-            Origin::Tables(_) => None,
+            _ => None,
         }
     }
 
@@ -159,6 +191,7 @@ impl Dataset {
         };
         match &self.origin {
             Origin::Files(paths) => rows.iter().try_for_each(|&row| checked(row, read_file(&paths[row]))),
+            Origin::Memory(images) => rows.iter().try_for_each(|&row| checked(row, Ok(images[row].clone()))),
             Origin::Tables(cells) => cells.read(rows, &mut checked),
         }
     }

@@ -1,44 +1,64 @@
-//! A source's embeddings as one matrix.
+//! A source's embeddings a batch at a time.
 
 use std::collections::{BTreeMap, HashMap};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use super::Dataset;
 use crate::kernels::Rows;
+use crate::store::tables::GROUP_VALUES;
 
 /// Why each row that cannot be used cannot.
 pub type Failures = HashMap<usize, String>;
 
 impl Dataset {
-    /// The usable embeddings, in order and at length 1. Their width is the one that most rows have.
-    pub fn embeddings(&self) -> Result<(Rows, Failures)> {
-        let (mut failed, mut by_width) = (Failures::new(), BTreeMap::<usize, (Vec<usize>, Vec<f32>)>::new());
-        self.read(&(0..self.labels.len()).collect::<Vec<_>>(), |row, content| {
+    /// Hands `visit` the usable ones of `rows` with their embeddings, in order and at length 1. Their width is the
+    /// one that most have in the first batch.
+    pub fn embeddings(&self, rows: &[usize], mut visit: impl FnMut(&[usize], Rows) -> Result<()>) -> Result<Failures> {
+        let (mut failed, mut odd, mut usual) = (Failures::new(), Failures::new(), None);
+        let (mut pending, mut held) = (Vec::<(usize, Vec<f32>)>::new(), 0);
+        self.read(rows, |row, content| {
             match content.map(|bytes| bytemuck::pod_collect_to_vec::<u8, f32>(&bytes)).and_then(usable) {
                 Ok(values) => {
-                    let (rows, all) = by_width.entry(values.len()).or_default();
-                    rows.push(row);
-                    all.extend(values);
+                    held += values.len();
+                    pending.push((row, values));
                 }
                 Err(reason) => failed.extend([(row, reason)]),
             }
-            Ok(())
+            if pending.is_empty() || (held < GROUP_VALUES && rows.last() != Some(&row)) {
+                return Ok(());
+            }
+            let width = *usual.get_or_insert_with(|| commonest(pending.iter().map(|(_, values)| values.len())));
+            for (row, values) in pending.extract_if(.., |(_, values)| values.len() != width) {
+                odd.insert(row, format!("the embedding has {} values where most have {width}", values.len()));
+            }
+            let (rows, values): (Vec<usize>, Vec<Vec<f32>>) = pending.drain(..).unzip();
+            held = 0;
+            if rows.is_empty() { Ok(()) } else { visit(&rows, Rows { values: values.concat(), width }.into_unit()) }
         })?;
-        let width = by_width.iter().max_by_key(|(_, (rows, _))| rows.len()).map_or(1, |(width, _)| *width);
-        let (_, values) = by_width.remove(&width).unwrap_or_default();
-        for (odd, (rows, _)) in by_width {
-            failed.extend(
-                rows.into_iter().map(|row| (row, format!("the embedding has {odd} values where most have {width}"))),
-            );
-        }
-        Ok((Rows { values, width }.into_unit(), failed))
+        ensure!(
+            2 * odd.len() <= rows.len() - failed.len(),
+            "the embeddings are of mixed widths, as at {:?}; embed all rows with one model",
+            self.id(odd.keys().copied().min().unwrap_or(0))
+        );
+        failed.extend(odd);
+        Ok(failed)
+    }
+
+    /// The width of the first embeddings, for a forecast; 0 if they cannot be read.
+    pub fn first_width(&self) -> usize {
+        let mut width = 0;
+        let _ = self.embeddings(&(0..self.labels.len().min(64)).collect::<Vec<_>>(), |_, points| {
+            width = points.width;
+            Ok(())
+        });
+        width
     }
 
     /// The rows that did not fail, of which there must be some.
     pub fn remaining(&self, failed: &Failures) -> Result<Vec<usize>> {
         let rows: Vec<usize> = (0..self.labels.len()).filter(|row| !failed.contains_key(row)).collect();
-        anyhow::ensure!(
+        ensure!(
             !rows.is_empty(),
             "none of the {} can be used; the first is {:?}: {}",
             self.kind.noun(),
@@ -47,6 +67,12 @@ impl Dataset {
         );
         Ok(rows)
     }
+}
+
+fn commonest(widths: impl Iterator<Item = usize>) -> usize {
+    let mut counts = BTreeMap::new();
+    widths.for_each(|width| *counts.entry(width).or_insert(0) += 1);
+    counts.into_iter().max_by_key(|&(_, count)| count).map_or(1, |(width, _)| width)
 }
 
 fn usable(values: Vec<f32>) -> Result<Vec<f32>, String> {

@@ -26,3 +26,12 @@ pub fn reuse_freed_buffers() {
         libc::mallopt(libc::M_TOP_PAD, 64 << 20);
     }
 }
+
+/// The machine's memory in bytes, where that can be asked.
+pub fn physical_memory() -> Option<u64> {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: sysconf only reads.
+    return unsafe { u64::try_from(libc::sysconf(libc::_SC_PHYS_PAGES) * libc::sysconf(libc::_SC_PAGESIZE)).ok() };
+    #[cfg(not(all(target_os = "linux", target_env = "gnu")))]
+    None
+}

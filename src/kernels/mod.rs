@@ -6,6 +6,7 @@
 mod attention;
 mod bf16;
 mod composed;
+mod descent;
 mod device;
 mod gelu;
 mod int8;
@@ -15,7 +16,6 @@ mod norm;
 mod pool;
 mod random;
 mod rows;
-mod sgd;
 mod simd;
 mod tokens;
 
@@ -23,7 +23,8 @@ use candle_core::{CpuStorage, DType, Layout, Result, Storage, Tensor};
 
 pub use attention::attention;
 pub use bf16::has_bf16_dot_product;
-pub use device::{open_device, reuse_freed_buffers};
+pub use descent::{AdamRule, SgdRule, adam_step, sgd_step};
+pub use device::{open_device, physical_memory, reuse_freed_buffers};
 pub use gelu::gelu;
 pub use int8::has_int8_dot_product;
 pub use linear::Linear;
@@ -32,7 +33,6 @@ pub use norm::{LayerNorm, standardise, unit};
 pub use pool::{TokenBatch, attend};
 pub use random::{Rng, normal, seeded};
 pub use rows::Rows;
-pub use sgd::{SgdRule, sgd_step};
 pub use simd::vectorised;
 pub use tokens::{TokenFormat, Tokens};
 

@@ -44,3 +44,8 @@ pub fn assert_gradient(name: &str, variable: &Var, loss: impl Fn() -> Tensor) {
     }
     variable.set(&start).unwrap();
 }
+
+/// How many cases a property test tries: `NEWKIND_FUZZ` times the `usual` number.
+pub fn cases(usual: usize) -> usize {
+    usual * std::env::var("NEWKIND_FUZZ").ok().and_then(|factor| factor.parse().ok()).unwrap_or(1)
+}

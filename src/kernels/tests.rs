@@ -106,7 +106,7 @@ fn stored_tokens_read_back_and_are_attended_in_place() -> Result<()> {
 #[test]
 fn sgd_follows_the_momentum_rule() -> Result<()> {
     let rule = SgdRule { lr: 0.1, momentum: 0.9, weight_decay: 0.5 };
-    for step in [sgd_step, sgd::composed_step] {
+    for step in [sgd_step, descent::composed_step] {
         let (weight, velocity) = (Var::new(&[1f32], &Device::Cpu)?, Var::new(&[0f32], &Device::Cpu)?);
         for _ in 0..2 {
             step(&weight, &velocity, &Tensor::new(&[2f32], &Device::Cpu)?, rule)?;

@@ -7,7 +7,6 @@ use candle_core::{Device, Var};
 use serde::{Deserialize, Serialize};
 
 use super::Epoch;
-use super::sgd::Parameter;
 use crate::store::{Digest, write_atomically};
 
 #[derive(Default, Serialize, Deserialize)]
@@ -17,30 +16,26 @@ pub struct Progress {
     pub history: Vec<Epoch>,
 }
 
-fn variables<'a>(parameters: &[&'a Parameter]) -> impl Iterator<Item = (String, &'a Var)> {
-    parameters.iter().flat_map(|p| [(p.name.clone(), &p.variable), (format!("velocity.{}", p.name), &p.velocity)])
-}
-
 /// Safetensors with the progress in its metadata, then a digest of all that.
-pub fn save(path: &Path, parameters: &[&Parameter], progress: &Progress) -> Result<()> {
-    let tensors = variables(parameters).map(|(name, variable)| (name, variable.as_tensor()));
+pub fn save(path: &Path, state: &[(String, Var)], progress: &Progress) -> Result<()> {
+    let tensors = state.iter().map(|(name, variable)| (name.as_str(), variable.as_tensor()));
     let mut bytes =
         safetensors::serialize(tensors, Some([("progress".into(), serde_json::to_string(progress)?)].into()))?;
     bytes.extend(Digest::of(&bytes).0);
     write_atomically(path, &bytes)
 }
 
-/// Sets the parameters from `path`. If it is missing or damaged, they stay as they are and training starts afresh.
-pub fn restore(path: &Path, parameters: &[&Parameter]) -> Result<Progress> {
+/// Sets `state` from `path`. If that is missing or damaged, it stays as it is and training starts afresh.
+pub fn restore(path: &Path, state: &[(String, Var)]) -> Result<Progress> {
     let bytes = std::fs::read(path).unwrap_or_default();
     let Some((bytes, _)) = bytes.split_last_chunk().filter(|(bytes, digest)| Digest::of(bytes) == Digest(**digest))
     else {
         return Ok(Progress::default());
     };
     let tensors = candle_core::safetensors::load_buffer(bytes, &Device::Cpu)?;
-    for (name, variable) in variables(parameters) {
-        ensure!(tensors.contains_key(&name), "{} lacks {name}; run again with --force finetune", path.display());
-        variable.set(&tensors[&name].to_device(variable.device())?)?;
+    for (name, variable) in state {
+        ensure!(tensors.contains_key(name), "{} lacks {name}; run again with --force finetune", path.display());
+        variable.set(&tensors[name].to_device(variable.device())?)?;
     }
     let (_, header) = safetensors::SafeTensors::read_metadata(bytes)?;
     let progress = header.metadata().as_ref().and_then(|metadata| metadata.get("progress"));

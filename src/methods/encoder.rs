@@ -26,6 +26,11 @@ pub trait Encoder: Sync {
     fn draw_views(&self, rng: &mut Rng) -> [usize; 2];
     fn encode(&self, samples: &[Sample]) -> Result<Tensor>;
 
+    /// Unit-length pooled patch features, `(samples, squares, width)`, where there are any.
+    fn patches(&self, _samples: &[Sample]) -> Result<Option<Tensor>> {
+        Ok(None)
+    }
+
     /// `samples` a chunk at a time, with no gradient.
     fn encode_frozen(&self, samples: &[Sample]) -> Result<Tensor> {
         let chunks = samples.chunks(self.chunk()).map(|chunk| Ok(self.encode(chunk)?.detach()));
@@ -49,27 +54,44 @@ pub(super) fn variable_from(tensor: &Tensor) -> Result<Var> {
     Ok(Var::from_tensor(&tensor.detach().force_contiguous()?)?)
 }
 
-/// A ViT's blocks from `first` on, over a bank of their inputs.
-pub struct TunedBlocks {
+/// Where the input of a model's first tuned block comes from.
+pub trait TokenSource: Sync {
+    /// Views are numbered below this.
+    fn views(&self) -> usize;
+    fn tokens(&self, samples: &[Sample]) -> Result<Vec<Tokens>>;
+}
+
+/// A bank, by view and then by row.
+impl TokenSource for Vec<Vec<Tokens>> {
+    fn views(&self) -> usize {
+        self.len()
+    }
+
+    fn tokens(&self, samples: &[Sample]) -> Result<Vec<Tokens>> {
+        Ok(samples.iter().map(|sample| self[sample.view][sample.row].clone()).collect())
+    }
+}
+
+/// A ViT's blocks from `first` on.
+pub struct TunedBlocks<'a> {
     vit: Vit,
     first: usize,
     variables: Vec<(String, Var)>,
-    /// By view, then by row.
-    bank: Vec<Vec<Tokens>>,
+    source: Box<dyn TokenSource + 'a>,
 }
 
-impl TunedBlocks {
-    pub fn new(vit: &Vit, first: usize, bank: Vec<Vec<Tokens>>) -> Result<Self> {
+impl<'a> TunedBlocks<'a> {
+    pub fn new(vit: &Vit, first: usize, source: impl TokenSource + 'a) -> Result<Self> {
         let variables: Vec<_> = vit
             .tunable(first)
             .map(|(name, tensor)| Ok((name.clone(), variable_from(tensor)?)))
             .collect::<Result<_>>()?;
         let vit = vit.with(variables.iter().map(|(name, variable)| (name.clone(), variable.as_tensor().clone())));
-        Ok(Self { vit, first, variables, bank })
+        Ok(Self { vit, first, variables, source: Box::new(source) })
     }
 }
 
-impl Encoder for TunedBlocks {
+impl Encoder for TunedBlocks<'_> {
     fn device(&self) -> &Device {
         &self.vit.device
     }
@@ -91,12 +113,16 @@ impl Encoder for TunedBlocks {
     }
 
     fn draw_views(&self, rng: &mut Rng) -> [usize; 2] {
-        let (views, first) = (self.bank.len(), rng.random_range(0..self.bank.len()));
+        let (views, first) = (self.source.views(), rng.random_range(0..self.source.views()));
         [first, (first + rng.random_range(1..views)) % views]
     }
 
     fn encode(&self, samples: &[Sample]) -> Result<Tensor> {
-        let tokens: Vec<Tokens> = samples.iter().map(|sample| self.bank[sample.view][sample.row].clone()).collect();
-        Ok(self.vit.features(&tokens, self.first)?)
+        Ok(self.vit.features(&self.source.tokens(samples)?, self.first)?)
+    }
+
+    fn patches(&self, samples: &[Sample]) -> Result<Option<Tensor>> {
+        ensure!(self.first == self.vit.architecture.last_block(), "patches train through the last block alone");
+        Ok(Some(self.vit.patch_head(self.vit.architecture.pool(), None)?.forward(&self.source.tokens(samples)?)?))
     }
 }

@@ -1,8 +1,17 @@
-//! The projection heads that methods put on top of a feature.
+//! The heads that methods put on top of a feature.
 
 use candle_core::{DType, Device, Result, Tensor, Var};
 
+use super::optimiser::Parameter;
 use crate::kernels::{Linear, Rng, normal, unit};
+
+/// Prototypes are used at length 1, so their stored length only sets how fast they turn. This is the length of a row
+/// of a freshly initialised linear layer.
+pub const START_LENGTH: f64 = 0.577;
+
+pub fn random_prototypes(shape: (usize, usize), rng: &mut Rng, device: &Device) -> Result<Var> {
+    Var::from_tensor(&(unit(&normal(rng, shape, 1.0, device)?)? * START_LENGTH)?)
+}
 
 /// Linear layers with GELU between them, to a unit-length output.
 pub struct Projection {
@@ -20,11 +29,21 @@ impl Projection {
         Ok(Self { layers: widths.windows(2).map(layer).collect::<Result<_>>()? })
     }
 
-    pub fn variables(&self) -> impl Iterator<Item = (String, &Var)> {
+    /// DINO's three-layer head.
+    pub fn deep(width: usize, rng: &mut Rng, device: &Device) -> Result<Self> {
+        let hidden = (3 * width).min(2048);
+        Self::new(&[width, hidden, hidden, 256], rng, device)
+    }
+
+    pub fn parameters(&self, peak_lr: f64) -> anyhow::Result<Vec<Parameter>> {
         let layers = self.layers.iter().enumerate();
-        layers.flat_map(|(i, (weight, bias))| {
-            [(format!("projection.{i}.weight"), weight), (format!("projection.{i}.bias"), bias)]
-        })
+        let named = layers.flat_map(|(i, (weight, bias))| [(i, "weight", weight), (i, "bias", bias)]);
+        named.map(|(i, part, variable)| Parameter::new(format!("projection.{i}.{part}"), variable, peak_lr)).collect()
+    }
+
+    /// The published methods project a feature before it is normalised, when it is about sqrt(width) long.
+    pub fn of_features(&self, features: &Tensor) -> Result<Tensor> {
+        self.forward(&(features * (features.dim(1)? as f64).sqrt())?)
     }
 
     pub fn forward(&self, x: &Tensor) -> Result<Tensor> {

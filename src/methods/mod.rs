@@ -5,7 +5,12 @@ mod checkpoint;
 pub mod cure;
 mod encoder;
 mod layers;
-mod sgd;
+mod losses;
+mod optimiser;
+mod sepnet;
+mod simgcd;
+#[cfg(test)]
+mod testing;
 mod trainer;
 
 use std::collections::BTreeMap;
@@ -14,17 +19,19 @@ use anyhow::Result;
 use candle_core::Tensor;
 
 pub use adapter::Adapter;
-pub use encoder::{Encoder, Sample, TunedBlocks};
+pub use encoder::{Encoder, Sample, TokenSource, TunedBlocks};
 pub use trainer::{Epoch, Trainer};
 
 use crate::cluster::{Labels, Rows};
-use crate::config::{self, Settings};
+use crate::config::{self, Settings, Views};
 use crate::store::{Digest, Ingredients};
 
 /// The code for a value of `finetune.method`, unless that trains nothing.
 pub fn registered(method: config::Method) -> Option<&'static dyn Method> {
     match method {
         config::Method::Cure => Some(&cure::Cure),
+        config::Method::Sepnet => Some(&sepnet::Sepnet),
+        config::Method::Simgcd => Some(&simgcd::Simgcd),
         config::Method::None => None,
     }
 }
@@ -45,6 +52,7 @@ pub struct Facts {
     /// False for embeddings.
     pub has_images: bool,
     pub tunes_one_block: bool,
+    pub on_cpu: bool,
 }
 
 /// The tensors that training has changed so far, by name.
@@ -65,7 +73,7 @@ pub enum Unfrozen {
 /// The model and the data together, as a method sees them.
 pub trait Backbone {
     /// An encoder that starts from `tuned`, over `views` views of some of the job's rows.
-    fn encoder(&self, tuned: &Tuned, part: Unfrozen, rows: &[usize], views: usize) -> Result<Box<dyn Encoder>>;
+    fn encoder(&self, tuned: &Tuned, part: Unfrozen, rows: &[usize], views: Views) -> Result<Box<dyn Encoder + '_>>;
     /// Everything that such an encoder depends on, but for `tuned`, `part` and `views`.
     fn ingredients(&self, step: &str, rows: &[usize]) -> Ingredients;
 }
@@ -83,5 +91,7 @@ pub struct Trained {
     pub tuned: Tuned,
     /// One unit-length row for each class.
     pub prototypes: Rows,
+    /// The known classes that no unlabelled row is to be given.
+    pub absent: Vec<usize>,
     pub history: Vec<Epoch>,
 }

@@ -3,19 +3,20 @@
 use anyhow::{Context, Result, ensure};
 use candle_core::backprop::GradStore;
 use candle_core::{Tensor, Var};
-use rand::seq::SliceRandom;
+use rand::seq::{IndexedRandom, SliceRandom};
 use serde::{Deserialize, Serialize};
 
 use super::checkpoint;
-use super::sgd::{Parameter, cosine_decay};
+use super::optimiser::{Optimiser, Parameter, Rule, cosine_decay};
 use super::{Encoder, Sample};
 use crate::cluster::Labels;
 use crate::config::Settings;
 use crate::kernels::seeded;
-use crate::progress::{Reporter, SaveTimer};
+use crate::progress::{Reporter, SaveTimer, go_on};
 use crate::store::{Area, Cache, Ingredients};
 
-pub(super) const DIVERGED: &str = "training diverged; lower the learning rates (finetune.lr, cure.tune_lr)";
+pub(super) const DIVERGED: &str =
+    "training diverged; lower the learning rates (finetune.lr, cure.tune_lr, sepnet.pretrain_lr)";
 
 /// The named parts of a loss, each already weighted.
 pub type Terms = Vec<(&'static str, Tensor)>;
@@ -24,10 +25,35 @@ pub type Terms = Vec<(&'static str, Tensor)>;
 pub trait Objective: Sync {
     /// What it trains besides the encoder.
     fn parameters(&self) -> Vec<&Parameter>;
-    fn begin_epoch(&self, epoch: usize, encoder: &dyn Encoder) -> Result<()>;
-    /// `features` holds a batch's first view, then its second if there is one. `labels` has a row for each feature,
-    /// and `progress` goes from 0 to 1 by epoch.
-    fn loss(&self, features: &Tensor, labels: &Labels, progress: f64) -> Result<Terms>;
+    /// What else it changes as it goes, which a checkpoint must keep.
+    fn state(&self) -> Vec<(String, Var)> {
+        Vec::new()
+    }
+    fn begin_epoch(&self, _epoch: usize, _encoder: &dyn Encoder) -> Result<()> {
+        Ok(())
+    }
+    /// Called once a step.
+    fn loss(&self, batch: &Batch) -> Result<Terms>;
+}
+
+pub struct Batch<'a> {
+    /// A row for each sample: the first view of some rows, then their second if there is one.
+    pub features: &'a Tensor,
+    pub labels: &'a Labels,
+    pub samples: &'a [Sample],
+    pub encoder: &'a dyn Encoder,
+    /// From 0 to 1, by epoch.
+    pub progress: f64,
+}
+
+/// What a batch is made of.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Draw {
+    Centres,
+    OneView,
+    TwoViews,
+    /// With labelled and unlabelled rows drawn equally often.
+    BalancedPairs,
 }
 
 /// One stretch of training. It is a step of its own in the cache.
@@ -38,7 +64,8 @@ pub struct Phase<'a> {
     pub labels: &'a Labels,
     pub epochs: usize,
     pub lr: f64,
-    pub two_views: bool,
+    pub rule: Rule,
+    pub draw: Draw,
 }
 
 /// A row of `history.parquet`.
@@ -60,8 +87,13 @@ pub struct Trainer<'a> {
 }
 
 /// A short last batch is left out, unless it is the only one.
-pub fn steps_per_epoch(rows: usize, batch_size: usize) -> usize {
+fn steps_per_epoch(rows: usize, batch_size: usize) -> usize {
     (rows / batch_size).max(1)
+}
+
+/// The fewest epochs that make `steps` steps.
+pub fn epochs_for(steps: usize, rows: usize, batch_size: usize) -> usize {
+    steps.div_ceil(steps_per_epoch(rows, batch_size))
 }
 
 impl Trainer<'_> {
@@ -72,18 +104,21 @@ impl Trainer<'_> {
     }
 
     fn run(&self, phase: &Phase, encoder: &dyn Encoder, objective: &dyn Objective) -> Result<Vec<Epoch>> {
-        let keys = ["seed", "finetune.batch_size", "finetune.momentum", "finetune.weight_decay"];
-        let ingredients =
-            phase.ingredients.clone().settings(self.settings, &keys).value("schedule", (phase.epochs, phase.lr));
-        let entry = self.cache.entry(Area::Checkpoints, ingredients.value("labels", &phase.labels.of_row).key())?;
+        let ingredients = phase.ingredients.clone().settings(self.settings, &["seed", "finetune.batch_size"]);
+        let ingredients = ingredients.value("schedule", (phase.epochs, phase.lr, phase.rule));
+        let entry = self.cache.entry(
+            Area::Checkpoints,
+            ingredients.value("labels", (&phase.labels.of_row, &phase.labels.absent)).key(),
+        )?;
         let file = entry.path.join("checkpoint");
         if self.force && file.exists() {
             std::fs::remove_file(&file)?;
         }
         let own = encoder.variables().iter().map(|(name, variable)| Parameter::new(name, variable, phase.lr));
         let own = own.collect::<Result<Vec<_>>>()?;
-        let parameters: Vec<&Parameter> = own.iter().chain(objective.parameters()).collect();
-        let mut progress = checkpoint::restore(&file, &parameters)?;
+        let optimiser = Optimiser::new(phase.rule, own.iter().chain(objective.parameters()).collect())?;
+        let state = [optimiser.state(), objective.state()].concat();
+        let mut progress = checkpoint::restore(&file, &state)?;
 
         let (rows, batch_size) = (phase.labels.of_row.len(), self.settings.finetune.batch_size.settled());
         let per_epoch = steps_per_epoch(rows, batch_size);
@@ -98,36 +133,50 @@ impl Trainer<'_> {
                 progress.history.push(Epoch { phase: phase.name.into(), epoch: epoch + 1, lr, terms: Vec::new() });
             }
             if place == 0 || order.is_empty() {
-                order = (0..rows).collect();
-                order.shuffle(&mut seeded(self.settings.seed, format!("{} epoch {epoch}", phase.name)));
+                order = self.order(phase, epoch);
             }
             let samples =
                 self.samples(phase, encoder, &order[place * batch_size..][..batch_size.min(rows)], progress.step);
             let labels = phase.labels.select(&samples.iter().map(|sample| sample.row).collect::<Vec<_>>());
-            let (terms, gradients) =
-                differentiate(encoder, &samples, |features| objective.loss(features, &labels, elapsed))?;
+            let (terms, gradients) = differentiate(encoder, &samples, |features| {
+                objective.loss(&Batch { features, labels: &labels, samples: &samples, encoder, progress: elapsed })
+            })?;
             progress.history[epoch].add(&terms, per_epoch)?;
-            for parameter in &parameters {
-                parameter.step(&gradients, cosine_decay(elapsed), &self.settings.finetune)?;
-            }
             progress.step += 1;
-            if progress.step == total || timer.is_due() {
-                checkpoint::save(&file, &parameters, &progress)?;
+            optimiser.step(&gradients, cosine_decay(elapsed), progress.step)?;
+            let verdict = go_on(self.reporter);
+            if progress.step == total || timer.is_due() || verdict.is_err() {
+                checkpoint::save(&file, &state, &progress)?;
             }
+            verdict?;
             self.reporter.advance(1);
         }
         self.reporter.end();
         Ok(progress.history)
     }
 
+    /// An epoch's rows.
+    fn order(&self, phase: &Phase, epoch: usize) -> Vec<usize> {
+        let rng = &mut seeded(self.settings.seed, format!("{} epoch {epoch}", phase.name));
+        let mut order: Vec<usize> = (0..phase.labels.of_row.len()).collect();
+        if phase.draw == Draw::BalancedPairs {
+            let kinds = [phase.labels.labelled().map(|(row, _)| row).collect(), phase.labels.unlabelled()];
+            order.iter_mut().for_each(|row| *row = *kinds[*row % 2].choose(rng).unwrap_or(row));
+        }
+        order.shuffle(rng);
+        order
+    }
+
     fn samples(&self, phase: &Phase, encoder: &dyn Encoder, rows: &[usize], step: usize) -> Vec<Sample> {
-        if !phase.two_views {
+        if phase.draw == Draw::Centres {
             return rows.iter().map(|&row| Sample { row, view: 0 }).collect();
         }
         let mut rng = seeded(self.settings.seed, format!("{} step {step}", phase.name));
         let pairs: Vec<_> =
             rows.iter().map(|&row| encoder.draw_views(&mut rng).map(|view| Sample { row, view })).collect();
-        [0, 1].into_iter().flat_map(|side| pairs.iter().map(move |pair| pair[side])).collect()
+        (0..if phase.draw == Draw::OneView { 1 } else { 2 })
+            .flat_map(|side| pairs.iter().map(move |pair| pair[side]))
+            .collect()
     }
 }
 

@@ -24,7 +24,7 @@ pub struct Scores {
     /// With no matching: a row of a known class must get that name, and any other row a new category.
     pub name_accuracy: Option<f64>,
     pub name_accuracy_old: Option<f64>,
-    /// SEPNet's Eq. 10: the share of new-class rows that got the name of a known class which no row belongs to.
+    /// SEPNet's Eq. 10: the share of new-class rows that got the name of a private class.
     pub ntr: Option<f64>,
     pub nmi: Option<f64>,
     pub ari: Option<f64>,
@@ -51,8 +51,14 @@ fn encode(column: &StringArray) -> (Vec<&str>, Vec<usize>) {
     (names, codes)
 }
 
-/// Scores the unlabelled rows. Neither column holds a null; `known` names the classes that had labels.
-pub fn score<'a>(categories: &'a StringArray, truth: &'a StringArray, known: &BTreeSet<&str>) -> Result<Scored<'a>> {
+/// Scores the unlabelled rows. Neither column holds a null; `known` names the classes that had labels, and `private`
+/// those of them that no unlabelled training row belongs to.
+pub fn score<'a>(
+    categories: &'a StringArray,
+    truth: &'a StringArray,
+    known: &BTreeSet<&str>,
+    private: &BTreeSet<&str>,
+) -> Result<Scored<'a>> {
     let ((category_names, predicted), (class_names, actual)) = (encode(categories), encode(truth));
     let pairs = || predicted.iter().copied().zip(actual.iter().copied());
     let table = Table::count(category_names.len(), class_names.len(), pairs());
@@ -70,7 +76,6 @@ pub fn score<'a>(categories: &'a StringArray, truth: &'a StringArray, known: &BT
         true => categories.value(row) == truth.value(row),
         false => !known.contains(categories.value(row)),
     };
-    let is_private = |name: &str| known.contains(name) && class_names.binary_search(&name).is_err();
     let (old, new) = (share(&is_old, &is_correct), share(&|row| !is_old(row), &is_correct));
     let scores = Scores {
         all: share(&|_| true, &is_correct),
@@ -80,7 +85,7 @@ pub fn score<'a>(categories: &'a StringArray, truth: &'a StringArray, known: &BT
         h_score_3: old.zip(new).map(|(old, new)| h_score(old, new, 2.0)),
         name_accuracy: share(&|_| true, &is_named_right),
         name_accuracy_old: share(&is_old, &is_named_right),
-        ntr: share(&|row| !is_old(row), &|row| is_private(categories.value(row))),
+        ntr: share(&|row| !is_old(row), &|row| private.contains(categories.value(row))),
         nmi: (!actual.is_empty()).then(|| agreement::normalised_mutual_information(&table)),
         ari: (!actual.is_empty()).then(|| agreement::adjusted_rand_index(&table)),
     };
@@ -103,7 +108,7 @@ mod tests {
 
     fn scores(categories: &str, truth: &str, known: &str) -> Scores {
         let column = |text: &str| StringArray::from_iter_values(text.split_whitespace());
-        score(&column(categories), &column(truth), &known.split_whitespace().collect()).unwrap().scores
+        score(&column(categories), &column(truth), &known.split_whitespace().collect(), &["p"].into()).unwrap().scores
     }
 
     #[test]

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use anyhow::Result;
 use serde::Serialize;
 
 use crate::cluster::{Labels, Rows, nearest_neighbours};
@@ -13,7 +14,7 @@ const MOST_LISTED: usize = 100;
 const MOST_ON_MAP: usize = 1500;
 const MOST_COMPARED: usize = 200;
 /// The search for duplicates is quadratic, so it covers this many rows.
-const MOST_SEARCHED: usize = 100_000;
+const MOST_SEARCHED: usize = 50_000;
 
 const DUPLICATE_COSINE: f32 = 0.985;
 const VOTERS: usize = 5;
@@ -43,31 +44,29 @@ fn spread(count: usize, most: usize) -> Vec<usize> {
 
 impl Findings {
     /// Training draws each image to its label, right or wrong, so these are judged before it.
-    pub fn of_pretrained(points: &Rows, labels: &Labels) -> Self {
-        let searched = spread(points.len(), MOST_SEARCHED);
-        let nearest = if searched.len() < points.len() {
-            nearest_neighbours(&points.select(&searched), 1)
-        } else {
-            nearest_neighbours(points, 1)
-        };
-        let pairs = searched
-            .iter()
-            .zip(nearest)
-            .filter_map(|(&row, others)| others.first().map(|&i| (row.min(searched[i]), row.max(searched[i]))));
-        let mut duplicates: Vec<_> = pairs
-            .filter(|&(a, b)| cosine(points, a, b) >= DUPLICATE_COSINE)
-            .collect::<BTreeSet<_>>()
-            .into_iter()
-            .collect();
-        duplicates.sort_by_cached_key(|&(a, b)| std::cmp::Reverse(cosine(points, a, b).to_bits()));
+    /// `read` gives the embeddings of some rows.
+    pub fn of_pretrained(read: impl Fn(&[usize]) -> Result<Rows>, labels: &Labels) -> Result<Self> {
+        let searched = spread(labels.of_row.len(), MOST_SEARCHED);
+        let points = read(&searched)?;
+        let nearest = nearest_neighbours(&points, 1).into_iter().enumerate();
+        let pairs = nearest.filter_map(|(a, others)| others.first().map(|&b| (a.min(b), a.max(b))));
+        let pairs: BTreeSet<_> = pairs.filter(|&(a, b)| cosine(&points, a, b) >= DUPLICATE_COSINE).collect();
+        let mut duplicates: Vec<_> = pairs.into_iter().collect();
+        duplicates.sort_by_cached_key(|&(a, b)| std::cmp::Reverse(cosine(&points, a, b).to_bits()));
         let duplicate_count = duplicates.len();
-        duplicates.truncate(MOST_LISTED);
-        Self { duplicates, duplicate_count, doubtful: doubtful(points, labels), ..Self::default() }
+        let [duplicates, doubtful] = [duplicates, doubtful(&points, &labels.select(&searched))]
+            .map(|pairs| pairs.into_iter().take(MOST_LISTED).map(|(a, b)| (searched[a], searched[b])).collect());
+        Ok(Self { duplicates, duplicate_count, doubtful, ..Self::default() })
     }
 
-    pub fn add_trained(&mut self, points: &Rows, prototypes: &Rows, assigned: &[usize]) {
-        let rows = spread(points.len(), MOST_ON_MAP);
-        self.map = rows.iter().zip(flatten(&points.select(&rows))).map(|(&row, [x, y])| (row, x, y)).collect();
+    pub fn add_trained(
+        &mut self,
+        read: impl Fn(&[usize]) -> Result<Rows>,
+        prototypes: &Rows,
+        assigned: &[usize],
+    ) -> Result<()> {
+        let rows = spread(assigned.len(), MOST_ON_MAP);
+        self.map = rows.iter().zip(flatten(&read(&rows)?)).map(|(&row, [x, y])| (row, x, y)).collect();
         let mut sizes: Vec<(usize, usize)> = (0..prototypes.len()).map(|category| (0, category)).collect();
         assigned.iter().for_each(|&category| sizes[category].0 += 1);
         sizes.sort_by(|a, b| b.cmp(a));
@@ -78,6 +77,7 @@ impl Findings {
             .into_iter()
             .map(|cosine| (100.0 * cosine).round() as i8)
             .collect();
+        Ok(())
     }
 
     /// The rows that get a thumbnail: the findings', then from each category in turn its most and least confident
@@ -112,7 +112,7 @@ impl Findings {
 
 /// Labelled rows with none of their own class among their nearest labelled neighbours, nearly all of which agree.
 fn doubtful(points: &Rows, labels: &Labels) -> Vec<(usize, usize)> {
-    let (rows, classes): (Vec<usize>, Vec<usize>) = labels.labelled().take(MOST_SEARCHED).unzip();
+    let (rows, classes): (Vec<usize>, Vec<usize>) = labels.labelled().unzip();
     let mut sizes = vec![0; labels.known];
     classes.iter().for_each(|&class| sizes[class] += 1);
     let judge = |(i, voters): (usize, Vec<usize>)| {
@@ -121,12 +121,7 @@ fn doubtful(points: &Rows, labels: &Labels) -> Vec<(usize, usize)> {
         // A class of one or two rows has no neighbours of its own to find.
         (sizes[classes[i]] > 2 && votes(classes[i]) == 0).then_some((rows[i], rows[rival]))
     };
-    nearest_neighbours(&points.select(&rows), VOTERS)
-        .into_iter()
-        .enumerate()
-        .filter_map(judge)
-        .take(MOST_LISTED)
-        .collect()
+    nearest_neighbours(&points.select(&rows), VOTERS).into_iter().enumerate().filter_map(judge).collect()
 }
 
 /// t-SNE. It gives the same map each time: from a seeded start, on one thread.
@@ -174,7 +169,7 @@ mod tests {
     fn a_copy_and_a_wrong_label_are_found() {
         let points = blobs(3, 20, 64, 0.6).select(&(0..60).chain([7]).collect::<Vec<_>>());
         let of_row = (0..61).map(|row| (row < 60).then_some(if row == 4 { 2 } else { row % 3 })).collect();
-        let findings = Findings::of_pretrained(&points, &Labels { of_row, known: 3 });
+        let findings = Findings::of_pretrained(|rows| Ok(points.select(rows)), &Labels::new(of_row, 3)).unwrap();
         assert_eq!(findings.duplicates, [(7, 60)]);
         assert!(matches!(findings.doubtful[..], [(4, rival)] if rival % 3 == 1));
     }

@@ -1,23 +1,30 @@
 //! What a method trains: a ViT over banks of tokens, or an adapter over embeddings.
 
-use std::cell::{OnceCell, RefCell};
-use std::collections::HashMap;
+use std::cell::RefCell;
 use std::path::Path;
 
 use anyhow::Result;
+use bytemuck::cast_slice;
 
 use super::context::Context;
-use super::model::ADAPTER;
-use super::tokens::Bank;
-use crate::cluster::Rows;
+use super::extract::CLS;
+use super::fresh::FreshViews;
+use super::model::{ADAPTER, save_metric};
+use super::tokens::{self, Bank};
+use crate::cluster::{Labels, Metric, Rows};
+use crate::config::Views;
 use crate::kernels::open_device;
 use crate::methods::{Adapter, Backbone, Encoder, Tuned, TunedBlocks, Unfrozen};
-use crate::store::{Digest, Ingredients};
+use crate::store::tables::{self, GROUP_VALUES};
+use crate::store::{Area, Digest, Ingredients, Series};
+
+/// Takes some of a dataset's rows with their embeddings.
+pub type Sink<'a> = &'a mut dyn FnMut(&[usize], Rows) -> Result<()>;
 
 /// A backbone that can also be applied and stored once it is trained.
 pub trait Model: Backbone {
-    /// The embeddings of all readable rows.
-    fn embed(&self, tuned: &Tuned) -> Result<Rows>;
+    /// Hands on all readable rows, in order.
+    fn embed(&self, tuned: &Tuned, sink: Sink) -> Result<()>;
     /// `folder` is the stage's.
     fn save(&self, tuned: &Tuned, folder: &Path) -> Result<()>;
 }
@@ -32,13 +39,9 @@ pub struct Data<'a> {
 }
 
 impl Data<'_> {
-    /// Places among the readable rows, for places among the training rows.
-    fn places(&self, rows: &[usize]) -> Vec<usize> {
-        rows.iter().map(|&row| self.training[row]).collect()
-    }
-
+    /// The dataset's rows, for places among the training rows.
     fn dataset_rows(&self, rows: &[usize]) -> Vec<usize> {
-        self.places(rows).into_iter().map(|place| self.readable[place]).collect()
+        rows.iter().map(|&row| self.readable[self.training[row]]).collect()
     }
 
     fn ingredients(&self, step: &str, rows: &[usize]) -> Ingredients {
@@ -61,7 +64,7 @@ impl<'a> Images<'a> {
 }
 
 impl Backbone for Images<'_> {
-    fn encoder(&self, tuned: &Tuned, part: Unfrozen, rows: &[usize], views: usize) -> Result<Box<dyn Encoder>> {
+    fn encoder(&self, tuned: &Tuned, part: Unfrozen, rows: &[usize], views: Views) -> Result<Box<dyn Encoder + '_>> {
         let (context, vit) = (self.data.context, self.data.context.vit()?);
         let first = match part {
             Unfrozen::FromFirstBlock => context.settings.finetune.first_block.settled(),
@@ -69,9 +72,15 @@ impl Backbone for Images<'_> {
         };
         let open = |view| Bank::open(context, tuned, view, first, self.data.dataset_rows(rows), false);
         let mut banks = self.banks.borrow_mut();
-        *banks = (0..views).map(open).collect::<Result<_>>()?;
-        let tokens = banks.iter_mut().map(Bank::load).collect::<Result<_>>()?;
-        Ok(Box::new(TunedBlocks::new(&vit.with(tuned.clone()), first, tokens)?))
+        *banks = (0..views.stored()).map(open).collect::<Result<_>>()?;
+        let (mut tokens, vit) =
+            (banks.iter_mut().map(Bank::load).collect::<Result<Vec<_>>>()?, vit.with(tuned.clone()));
+        if views != Views::Fresh {
+            return Ok(Box::new(TunedBlocks::new(&vit, first, tokens)?));
+        }
+        let prefix = vit.prefix(first, context.settings.extract.precision.settled())?;
+        let source = FreshViews { context, prefix, rows: self.data.dataset_rows(rows), centres: tokens.remove(0) };
+        Ok(Box::new(TunedBlocks::new(&vit, first, source)?))
     }
 
     fn ingredients(&self, step: &str, rows: &[usize]) -> Ingredients {
@@ -80,24 +89,30 @@ impl Backbone for Images<'_> {
 }
 
 impl Model for Images<'_> {
-    fn embed(&self, tuned: &Tuned) -> Result<Rows> {
+    fn embed(&self, tuned: &Tuned, sink: Sink) -> Result<()> {
         let Data { context, readable, .. } = self.data;
-        let (vit, mut features) = (context.vit()?.with(tuned.clone()), HashMap::new());
-        let last = vit.architecture.last_block();
+        let (vit, digests) = (context.vit()?.with(tuned.clone()), &context.dataset.digests);
+        let (last, width) = (vit.architecture.last_block(), vit.architecture.width);
+        let key =
+            tokens::ingredients(context, tuned, 0, last)?.value("pool", "trained").code(env!("NEWKIND_FINETUNE_CODE"));
+        let mut features = Series::open(&context.cache, Area::Features, key.key(), 4 * width, digests, false)?;
+        let missing: Vec<usize> =
+            readable.iter().copied().filter(|&row| features.get(digests[row]).is_none()).collect();
         let mut bank = Bank::open(context, tuned, 0, last, readable.to_vec(), false)?;
         self.banks.borrow_mut().clear();
-        let failed = bank.stream(
-            "embed",
-            readable,
-            |_| false,
-            |images, tokens| {
-                features.extend(images.iter().copied().zip(vit.features(tokens, last)?.to_vec2::<f32>()?));
-                Ok(())
-            },
-        )?;
+        let store = |images: &[Digest], tokens: &[_]| {
+            let points = Rows::from_tensor(&vit.features(tokens, last)?)?;
+            images
+                .iter()
+                .zip(points.iter())
+                .try_for_each(|(&image, point)| features.append(image, cast_slice(point)))?;
+            features.save_if_due()
+        };
+        let failed = bank.stream("embed", &missing, |_| false, store)?;
         bank.expect_none(&failed)?;
-        let values = readable.iter().flat_map(|&row| &features[&context.dataset.digests[row]]).copied().collect();
-        Ok(Rows { values, width: vit.architecture.width })
+        features.save()?;
+        (readable.chunks((GROUP_VALUES / width).max(1)))
+            .try_for_each(|rows| sink(rows, features.rows(rows.iter().map(|&row| digests[row]))?))
     }
 
     fn save(&self, tuned: &Tuned, folder: &Path) -> Result<()> {
@@ -107,44 +122,44 @@ impl Model for Images<'_> {
 
 pub struct Embeddings<'a> {
     data: Data<'a>,
+    labels: &'a Labels,
+    metric: Metric,
+    /// The training rows, under the metric.
     points: Rows,
-    untrained: OnceCell<Tuned>,
 }
 
 impl<'a> Embeddings<'a> {
-    pub fn new(data: Data<'a>, points: Rows) -> Self {
-        Self { data, points, untrained: OnceCell::new() }
-    }
-
-    fn tensors(&self, tuned: &Tuned) -> Result<Tuned> {
-        let untrained = match self.untrained.get() {
-            Some(tensors) => tensors.clone(),
-            None => Adapter::untrained(&self.points, &open_device(self.data.context.settings.device.settled())?)?,
-        };
-        Ok(self.untrained.get_or_init(|| untrained).clone().into_iter().chain(tuned.clone()).collect())
+    /// `labels` are of the training rows.
+    pub fn new(data: Data<'a>, labels: &'a Labels) -> Result<Self> {
+        let points = tables::read_embeddings(&data.context.out.join(CLS), data.training)?;
+        let metric = Metric::fit(&points, labels);
+        Ok(Self { data, labels, points: metric.apply(&points), metric })
     }
 }
 
 impl Backbone for Embeddings<'_> {
-    fn encoder(&self, tuned: &Tuned, _: Unfrozen, rows: &[usize], views: usize) -> Result<Box<dyn Encoder>> {
-        Ok(Box::new(Adapter::new(self.points.select(&self.data.places(rows)), &self.tensors(tuned)?, views)?))
+    fn encoder(&self, tuned: &Tuned, _: Unfrozen, rows: &[usize], views: Views) -> Result<Box<dyn Encoder + '_>> {
+        let device = open_device(self.data.context.settings.device.settled())?;
+        Ok(Box::new(Adapter::new(self.points.select(rows), &self.labels.select(rows), views.stored(), tuned, &device)?))
     }
 
     fn ingredients(&self, step: &str, rows: &[usize]) -> Ingredients {
-        self.data.ingredients(step, rows).value("mean", self.points.mean())
+        let metric = [&self.metric.mean, &self.metric.map.values].map(|values| Digest::of(cast_slice(values)));
+        self.data.ingredients(step, rows).value("metric", metric)
     }
 }
 
 impl Model for Embeddings<'_> {
-    fn embed(&self, tuned: &Tuned) -> Result<Rows> {
-        Adapter::new(self.points.clone(), &self.tensors(tuned)?, 1)?
-            .centre_features(&(0..self.points.len()).collect::<Vec<_>>())
+    fn embed(&self, tuned: &Tuned, sink: Sink) -> Result<()> {
+        let (adapter, readable) = (Adapter::fold_into(&self.metric, tuned)?, self.data.readable);
+        tables::scan_embeddings(
+            &self.data.context.out.join(CLS),
+            &(0..readable.len()).collect::<Vec<_>>(),
+            |first, points| sink(&readable[first..][..points.len()], adapter.apply(&points)),
+        )
     }
 
     fn save(&self, tuned: &Tuned, folder: &Path) -> Result<()> {
-        if !tuned.is_empty() {
-            candle_core::safetensors::save(&self.tensors(tuned)?.into_iter().collect(), folder.join(ADAPTER))?;
-        }
-        Ok(())
+        save_metric(&folder.join(ADAPTER), &Adapter::fold_into(&self.metric, tuned)?)
     }
 }

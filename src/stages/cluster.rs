@@ -1,169 +1,175 @@
 //! The third stage: a category for every row.
 
 use std::cmp::Reverse;
+use std::collections::HashMap;
 use std::fs;
 use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::Result;
-use arrow_array::{ArrayRef, BooleanArray, Float32Array, Int64Array};
-use serde::{Deserialize, Serialize};
+use arrow_array::{BooleanArray, Float32Array};
 
-use super::context::{Context, Selection};
+use super::context::Context;
 use super::extract::CLS;
 use super::finetune::EMBEDDINGS;
 use super::model::{
-    CATEGORIES, Categories, Category, Kind, PROTOTYPES, TRAINED_PROTOTYPES, load_prototypes, save_prototypes,
+    CATEGORIES, Categories, METRIC, PROTOTYPES, TRAINED_ABSENT, TRAINED_PROTOTYPES, load_prototypes, save_metric,
+    save_prototypes, under,
 };
-use super::{Stage, published};
-use crate::cluster::{Choice, Clustering, Labels, Rows, centroids, estimate_classes, known_first, nearest_prototypes};
-use crate::config::{ClusterMethod, Settings};
-use crate::store::{Ingredients, State, Step, read_json, tables, write_json};
+use super::{Stage, categories, published, sample, survey};
+use crate::cluster::survey::Calibration;
+use crate::cluster::{
+    Choice, Clustering, Labels, Metric, Rows, centroids, choose_prototypes, known_first, nearest_prototypes,
+};
+use crate::config::{ClusterMethod, Method, Settings};
+use crate::store::{Ingredients, State, read_json, tables, write_json};
 
 pub const ASSIGNMENTS: &str = "assignments.parquet";
 
-/// How many categories there are of each kind, and how many unlabelled rows they got.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Found {
-    pub known_classes: usize,
-    pub new_categories: usize,
-    pub absent_classes: usize,
-    pub rows_named: usize,
-    pub rows_new: usize,
+pub fn ingredients(settings: &Settings, state: &State) -> Ingredients {
+    let keys = ["classes", "seed", "survey.absent", "finetune.method", "cluster."];
+    (Ingredients::of("cluster").code(env!("NEWKIND_CLUSTER_CODE")).settings(settings, &keys))
+        .input("extract's result", published(state, Stage::Extract, &[CLS]))
+        .input(
+            "finetune's result",
+            published(state, Stage::Finetune, &[EMBEDDINGS, TRAINED_PROTOTYPES, TRAINED_ABSENT]),
+        )
 }
 
-impl Found {
-    pub(super) fn read(out: &Path) -> Result<Self> {
-        let categories = Categories::read(out)?.categories;
-        let of_kind =
-            |kind| categories.iter().filter(move |category| category.kind == kind).map(|category| category.unlabelled);
+/// Clusters that were found in a sample of the rows.
+struct Clusters {
+    metric: Option<Metric>,
+    /// With known class `i` in row `i`.
+    prototypes: Rows,
+    /// The rows whose cluster is settled, which need not be that of their nearest prototype.
+    members: HashMap<usize, usize>,
+    /// The sample, if it is every row.
+    whole: Option<Rows>,
+}
+
+impl Clusters {
+    fn find(context: &Context, labels: &Labels, count: usize) -> Result<Self> {
+        let (settings, path) = (&context.settings, context.out.join(EMBEDDINGS));
+        let rows = sample::choose(&path, labels, settings.cluster.rows.settled(), settings.seed)?;
+        let (points, of_sample) = (tables::read_embeddings(&path, &rows)?, labels.select(&rows));
+        let method = settings.cluster.method.settled();
+        let clustering = method.clusterer().map(|clusterer| Clustering { clusterer, count, seed: settings.seed });
+        let metric = clustering.and_then(|clustering| clustering.metric(&points, &of_sample));
+        let points = under(metric.as_ref(), points);
+        let (clusters, prototypes) = match clustering {
+            Some(clustering) => {
+                let clusters = clustering.partition(&points, &of_sample)?;
+                let prototypes = centroids(&points, clusters.iter().copied().enumerate(), count);
+                (clusters, prototypes)
+            }
+            None => (Vec::new(), load_prototypes(&context.out.join(TRAINED_PROTOTYPES))?),
+        };
+        let nearest = || nearest_prototypes(&points, &prototypes).into_iter().map(|choice| choice.prototype).collect();
+        let is_by_prototype = matches!(method, ClusterMethod::Prototypes | ClusterMethod::C2p);
+        let clusters = if is_by_prototype { nearest() } else { clusters };
+        let order = known_first(&points, &of_sample, &clusters, &prototypes)?;
+
+        let place = places(&order, prototypes.len());
+        let members = rows.iter().zip(clusters).map(|(&row, cluster)| (row, place[cluster]));
+        let members = members
+            .filter(|&(_, cluster)| !is_by_prototype && method != ClusterMethod::Guided && !labels.is_absent(cluster));
         Ok(Self {
-            known_classes: of_kind(Kind::Known).count(),
-            new_categories: of_kind(Kind::New).count(),
-            absent_classes: of_kind(Kind::Absent).count(),
-            rows_named: of_kind(Kind::Known).sum(),
-            rows_new: of_kind(Kind::New).sum(),
+            metric,
+            prototypes: prototypes.select(&order),
+            members: members.collect(),
+            whole: (rows.len() == labels.of_row.len()).then_some(points),
         })
     }
-}
 
-pub fn count_ingredients(state: &State) -> Ingredients {
-    Ingredients::of("count").code(env!("NEWKIND_CLUSTER_CODE")).input(CLS, published(state, Stage::Extract, &[CLS]))
-}
-
-/// The class count, from the pretrained features: training would draw the labelled rows together and hide the scale.
-pub fn estimate(context: &Context, ingredients: Ingredients) -> Result<usize> {
-    let step = Step::obtain(&context.cache, ingredients, false, |folder| {
-        let classes = estimate_classes(&tables::read_embeddings(&context.out.join(CLS))?, &context.readable()?.labels)?;
-        write_json(&folder.join("classes.json"), &classes)
-    })?;
-    read_json(&step.file("classes.json"))
-}
-
-pub fn ingredients(settings: &Settings, state: &State) -> Ingredients {
-    (Ingredients::of("cluster").code(env!("NEWKIND_CLUSTER_CODE")).settings(settings, &["classes", "seed", "cluster."]))
-        .input("finetune's result", published(state, Stage::Finetune, &[EMBEDDINGS, TRAINED_PROTOTYPES]))
-}
-
-/// Each row's cluster, and the clusters' prototypes.
-fn find_clusters(context: &Context, points: &Rows, labels: &Labels) -> Result<(Vec<usize>, Rows)> {
-    let (count, method) = (context.settings.classes.settled(), context.settings.cluster.method.settled());
-    let prototypes = match method.clusterer() {
-        None => load_prototypes(&context.out.join(TRAINED_PROTOTYPES))?,
-        Some(clusterer) => {
-            let clusters = Clustering { clusterer, count, seed: context.settings.seed }.partition(points, labels)?;
-            let prototypes = centroids(points, clusters.iter().copied().enumerate(), count);
-            if method != ClusterMethod::C2p {
-                return Ok((clusters, prototypes));
-            }
-            prototypes
-        }
-    };
-    Ok((nearest_prototypes(points, &prototypes, None).into_iter().map(|choice| choice.prototype).collect(), prototypes))
-}
-
-/// The categories with the cluster behind each: every known class, then the new ones by size. A cluster that holds
-/// no unlabelled row and has no known name is dropped.
-fn name_clusters(readable: &Selection, clusters: &[usize], mut order: Vec<usize>) -> (Vec<Category>, Vec<usize>) {
-    let (known, mut sizes, mut labelled) = (readable.names.len(), vec![0; order.len()], vec![0; readable.names.len()]);
-    for (&cluster, label) in clusters.iter().zip(&readable.labels.of_row) {
-        *label.map_or(&mut sizes[cluster], |class| &mut labelled[class]) += 1;
-    }
-    order[known..].sort_by_key(|&cluster| Reverse(sizes[cluster]));
-    order.truncate(known + order[known..].partition_point(|&cluster| sizes[cluster] > 0));
-
-    // A user's class may itself be called new-001.
-    let mut fresh = (1..).map(|number| format!("new-{number:03}")).filter(|name| !readable.names.contains(name));
-    let category = |(i, &cluster): (usize, &usize)| {
-        let (category, kind) = match readable.names.get(i) {
-            Some(name) => (name.clone(), if sizes[cluster] > 0 { Kind::Known } else { Kind::Absent }),
-            None => (fresh.next().expect("the numbers never end"), Kind::New),
+    /// For every row. A labelled one keeps its class.
+    fn choices(&self, context: &Context, labels: &Labels) -> Result<Vec<Choice>> {
+        let choose = |first: usize, points: &Rows| {
+            let given = |i: usize| labels.of_row[first + i].or_else(|| self.members.get(&(first + i)).copied());
+            choose_prototypes(points, &self.prototypes, &labels.absent, given)
         };
-        Category {
-            category,
-            kind,
-            labelled: labelled.get(i).copied().unwrap_or(0),
-            unlabelled: sizes[cluster],
-            nearest_known: None,
+        if let Some(points) = &self.whole {
+            return Ok(choose(0, points));
         }
-    };
-    (order.iter().enumerate().map(category).collect(), order)
+        let (mut choices, all) = (Vec::new(), (0..labels.of_row.len()).collect::<Vec<_>>());
+        tables::scan_embeddings(&context.out.join(EMBEDDINGS), &all, |first, points| {
+            choices.extend(choose(first, &under(self.metric.as_ref(), points)));
+            Ok(())
+        })?;
+        Ok(choices)
+    }
+
+    /// Puts the new clusters in order of size, drops those that hold no row, and returns every row's choice.
+    fn settle(&mut self, context: &Context, labels: &Labels) -> Result<Vec<Choice>> {
+        let (mut choices, known, count) = (self.choices(context, labels)?, labels.known, self.prototypes.len());
+        let (mut sizes, mut order) = (vec![0; count], (0..count).collect::<Vec<_>>());
+        choices.iter().for_each(|choice| sizes[choice.prototype] += 1);
+        order[known..].sort_by_key(|&cluster| Reverse(sizes[cluster]));
+        order.truncate(known + order[known..].partition_point(|&cluster| sizes[cluster] > 0));
+        let place = places(&order, count);
+        self.prototypes = self.prototypes.select(&order);
+        self.members.retain(|row, _| labels.of_row[*row].is_none());
+        self.members.values_mut().for_each(|cluster| *cluster = place[*cluster]);
+        choices.iter_mut().for_each(|choice| choice.prototype = place[choice.prototype]);
+        // Margins are over the other prototypes, so they change when one is dropped.
+        if order.len() < count { self.choices(context, labels) } else { Ok(choices) }
+    }
+}
+
+/// Where in `order` each number under `count` is.
+fn places(order: &[usize], count: usize) -> Vec<usize> {
+    let mut places = vec![0; count];
+    order.iter().enumerate().for_each(|(place, &number)| places[number] = place);
+    places
 }
 
 pub fn compute(context: &Context, folder: &Path) -> Result<()> {
-    let (readable, points) = (context.readable()?, tables::read_embeddings(&context.out.join(EMBEDDINGS))?);
-    let (clusters, prototypes) = find_clusters(context, &points, &readable.labels)?;
-    let (mut categories, order) =
-        name_clusters(&readable, &clusters, known_first(&points, &readable.labels, &clusters, &prototypes)?);
-    let mut category_of = vec![0; prototypes.len()];
-    order.iter().enumerate().for_each(|(category, &cluster)| category_of[cluster] = category);
-    let (prototypes, labels) = (prototypes.select(&order), &readable.labels.of_row);
-    let assigned: Vec<usize> =
-        labels.iter().zip(&clusters).map(|(label, &cluster)| label.unwrap_or(category_of[cluster])).collect();
-    let choices = nearest_prototypes(&points, &prototypes, Some(&assigned));
-    let confidence =
-        labels.iter().zip(&choices).map(|(label, choice)| if label.is_some() { 1.0 } else { choice.probability });
+    let (settings, readable) = (&context.settings, context.readable()?);
+    let count = settings.cluster.classes.given().unwrap_or(settings.classes.settled());
+    let mut labels = match settings.finetune.method {
+        Method::None => survey::labels(context, &readable)?,
+        _ => Labels { absent: read_json(&context.out.join(TRAINED_ABSENT))?, ..readable.labels.clone() },
+    };
+    if labels.absent.len() >= count {
+        labels.absent.clear();
+    }
+    let mut clusters = Clusters::find(context, &labels, count)?;
+    let choices = clusters.settle(context, &labels)?;
+    clusters.whole = None;
 
+    // The rehearsals speak for the guided clustering, and for the training that builds on it.
+    let is_rehearsed = match settings.cluster.method.settled() {
+        ClusterMethod::Prototypes => settings.finetune.method == Method::Cure,
+        method => method == ClusterMethod::Guided,
+    };
+    let unlabelled: Vec<Choice> = labels.unlabelled().into_iter().map(|row| choices[row]).collect();
+    let reliability = if is_rehearsed { survey::reliability(context, count)? } else { None };
+    let mut model = Categories {
+        outlier_below: outlier_threshold(&choices),
+        categories: categories::name(&readable, &clusters.prototypes, &choices),
+        calibration: reliability.map(|found| Calibration::new(found, unlabelled.iter().map(|c| c.margin).collect())),
+        estimated_accuracy: None,
+    };
+    let total: f64 = unlabelled.iter().map(|choice| f64::from(model.confidence(choice))).sum();
+    model.estimated_accuracy = reliability.map(|_| total / unlabelled.len() as f64);
+
+    let confidence =
+        labels.of_row.iter().zip(&choices).map(|(label, choice)| label.map_or(model.confidence(choice), |_| 1.0));
     let mut columns = context.id_and_label(&readable.rows)?;
     columns.extend([
-        ("category", tables::texts(assigned.iter().map(|&i| Some(&categories[i].category)))),
-        ("is_new", Arc::new(assigned.iter().map(|&i| Some(categories[i].kind == Kind::New)).collect::<BooleanArray>())),
+        ("category", tables::texts(choices.iter().map(|choice| Some(&model.categories[choice.prototype].category)))),
+        ("is_new", Arc::new(choices.iter().map(|choice| Some(model.is_new(choice))).collect::<BooleanArray>())),
         ("confidence", Arc::new(Float32Array::from_iter_values(confidence))),
     ]);
     tables::write(&folder.join(ASSIGNMENTS), columns)?;
-
-    let known = readable.names.len();
-    if known > 0 {
-        let nearest = nearest_prototypes(&prototypes, &prototypes.select(&(0..known).collect::<Vec<_>>()), None);
-        categories
-            .iter_mut()
-            .zip(nearest)
-            .skip(known)
-            .for_each(|(new, choice)| new.nearest_known = Some(readable.names[choice.prototype].clone()));
-    }
-    write_categories(&folder.join("categories.parquet"), &categories)?;
+    categories::write(&folder.join("categories.parquet"), &model.categories)?;
     fs::create_dir(folder.join("model"))?;
-    save_prototypes(&folder.join(PROTOTYPES), &prototypes)?;
-    write_json(&folder.join(CATEGORIES), &Categories { outlier_below: outlier_threshold(&choices), categories })
+    save_prototypes(&folder.join(PROTOTYPES), &clusters.prototypes)?;
+    clusters.metric.iter().try_for_each(|metric| save_metric(&folder.join(METRIC), metric))?;
+    write_json(&folder.join(CATEGORIES), &model)
 }
 
 /// The cosine to their prototype that 99% of the run's own rows reach.
 fn outlier_threshold(choices: &[Choice]) -> f32 {
     let mut cosines: Vec<f32> = choices.iter().map(|choice| choice.cosine).collect();
     *cosines.select_nth_unstable_by(choices.len() / 100, f32::total_cmp).1
-}
-
-fn write_categories(path: &Path, categories: &[Category]) -> Result<()> {
-    let counts = |of: fn(&Category) -> usize| {
-        Arc::new(Int64Array::from_iter_values(categories.iter().map(|c| of(c) as i64))) as ArrayRef
-    };
-    let columns = vec![
-        ("category", tables::texts(categories.iter().map(|category| Some(&category.category)))),
-        ("kind", tables::texts(categories.iter().map(|category| Some(crate::config::spelling(&category.kind))))),
-        ("size", counts(|category| category.labelled + category.unlabelled)),
-        ("labelled", counts(|category| category.labelled)),
-        ("unlabelled", counts(|category| category.unlabelled)),
-        ("nearest_known", tables::texts(categories.iter().map(|category| category.nearest_known.as_ref()))),
-    ];
-    tables::write(path, columns)
 }

@@ -10,7 +10,8 @@ use arrow_array::ArrayRef;
 
 use super::{extract, plan};
 use crate::cluster::Labels;
-use crate::config::{DeviceChoice, Settings};
+use crate::cluster::survey::Survey;
+use crate::config::{DeviceChoice, MOST_CLASSES, Settings};
 use crate::dataset::{Dataset, Kind, Truth};
 use crate::kernels::open_device;
 use crate::progress::Reporter;
@@ -32,6 +33,7 @@ pub struct Context {
     pub contents_digest: Digest,
     labels_digest: Digest,
     vit: OnceLock<Vit>,
+    pub survey: OnceLock<Survey>,
 }
 
 impl Context {
@@ -51,7 +53,7 @@ impl Context {
         }
 
         let (dataset, truth) = Dataset::open(&mut settings, &cache, &*reporter)?;
-        let listed = Selection::new(&dataset, (0..dataset.labels.len()).collect());
+        let listed = Selection::new(&dataset, dataset.all_rows());
         listed.check(&settings, "")?;
         let find = || Checkpoint::find(&settings.backbone.model, &cache, &*reporter);
         let checkpoint = (dataset.kind == Kind::Images).then(find).transpose()?;
@@ -62,7 +64,7 @@ impl Context {
         let contents: Vec<u8> = dataset.digests.iter().chain([&ids_digest]).flat_map(|digest| digest.0).collect();
         let labelled: Vec<_> = ids.iter().zip(&dataset.labels).filter(|(_, label)| label.is_some()).collect();
         let (contents_digest, labels_digest) = (Digest::of(&contents), Digest::of_value(&labelled));
-        let (views_computed, vit) = Default::default();
+        let (views_computed, vit, survey) = Default::default();
         let context = Self {
             settings,
             dataset,
@@ -76,6 +78,7 @@ impl Context {
             contents_digest,
             labels_digest,
             vit,
+            survey,
         };
         Ok((context, truth))
     }
@@ -83,6 +86,11 @@ impl Context {
     /// What a row is called in messages.
     pub fn noun(&self) -> &'static str {
         self.dataset.kind.noun()
+    }
+
+    /// Of the pretrained embeddings.
+    pub fn width(&self) -> usize {
+        self.checkpoint.as_ref().map_or_else(|| self.dataset.first_width(), |checkpoint| checkpoint.architecture.width)
     }
 
     pub fn on_cpu(&self) -> bool {
@@ -119,7 +127,7 @@ impl Context {
     }
 
     pub fn listed(&self) -> Selection {
-        Selection::new(&self.dataset, (0..self.dataset.labels.len()).collect())
+        Selection::new(&self.dataset, self.dataset.all_rows())
     }
 
     /// The rows that `extract` could read. They are the rows of every later table.
@@ -156,7 +164,7 @@ impl Selection {
         let of_rows = || rows.iter().map(|&row| dataset.labels[row].as_ref());
         let names: Vec<String> = of_rows().flatten().collect::<BTreeSet<_>>().into_iter().cloned().collect();
         let of_row = of_rows().map(|label| names.binary_search(label?).ok()).collect();
-        Self { labels: Labels { of_row, known: names.len() }, names, rows }
+        Self { labels: Labels::new(of_row, names.len()), names, rows }
     }
 
     /// Whether there is anything to discover. `when` ends a message's first clause.
@@ -168,7 +176,11 @@ impl Selection {
             "nothing is unlabelled{when}, so there is nothing to discover; put the images to sort in _unlabeled/ (in a \
              table, leave their label empty), or hide labels as a benchmark does with --set split.protocol=gcd"
         );
-        if let Some(classes) = settings.classes.given() {
+        ensure!(
+            known < MOST_CLASSES,
+            "{known} classes are labelled, over the limit of {MOST_CLASSES}; is the label column an id?"
+        );
+        for classes in [settings.classes, settings.cluster.classes].iter().filter_map(|classes| classes.given()) {
             ensure!(
                 classes <= rows,
                 "classes is {classes}, but the source has {rows} rows{when}; lower it, or leave it \"auto\""

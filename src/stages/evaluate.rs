@@ -1,17 +1,19 @@
 //! The fourth stage: scores where there is a truth, and a count of what was found where there is none.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::Result;
-use arrow_array::{Array, ArrayRef, Float64Array, Int64Array};
+use arrow_array::{Array, ArrayRef, Float64Array, Int64Array, StringArray};
 use serde::{Deserialize, Serialize};
 
-use super::cluster::{ASSIGNMENTS, Found};
+use super::classifier::Classifier;
+use super::cluster::ASSIGNMENTS;
 use super::context::Context;
-use super::{Stage, published};
-use crate::dataset::Truth;
-use crate::metrics::{Scores, score};
+use super::{Found, Stage, published};
+use crate::dataset::{Dataset, Truth};
+use crate::metrics::{Scored, Scores, score};
 use crate::store::{Digest, Ingredients, State, tables, write_json};
 
 pub const METRICS: &str = "metrics.json";
@@ -26,27 +28,96 @@ pub struct Metrics {
     pub rows_scored: usize,
     #[serde(flatten)]
     pub found: Found,
+    /// On `source.test`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub test: Option<TestScores>,
 }
 
-pub fn ingredients(context: &Context, truth: Option<&Truth>, state: &State) -> Ingredients {
-    let truth = truth.map(|truth| (context.ids_digest, truth.0.iter().collect::<Vec<_>>()));
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TestScores {
+    #[serde(flatten)]
+    pub scores: Scores,
+    pub rows_scored: usize,
+    pub rows_skipped: usize,
+}
+
+/// All that scoring sees and nothing else may.
+pub struct Answers {
+    pub truth: Option<Truth>,
+    pub test: Option<(Dataset, Truth)>,
+}
+
+pub fn ingredients(context: &Context, Answers { truth, test }: &Answers, state: &State) -> Ingredients {
+    let truth = truth.as_ref().map(|truth| (context.ids_digest, truth.0.iter().collect::<Vec<_>>()));
+    let test = test.as_ref().map(|(dataset, truth)| {
+        let model =
+            [Stage::Finetune, Stage::Cluster].map(|stage| state.stages.get(stage.name()).map(|record| &record.files));
+        let ids: Vec<String> = dataset.all_rows().into_iter().map(|row| dataset.id(row)).collect();
+        (model, ids, &dataset.digests, truth.0.iter().collect::<Vec<_>>())
+    });
     (Ingredients::of("evaluate").code(env!("NEWKIND_EVALUATE_CODE")))
-        .input("cluster's result", published(state, Stage::Cluster, &[ASSIGNMENTS]))
+        .input("cluster's result", published(state, Stage::Cluster, &[ASSIGNMENTS, super::model::CATEGORIES]))
         .input("the truth", Digest::of_value(&truth))
+        .input("the test source", Digest::of_value(&test))
 }
 
-pub fn compute(context: &Context, truth: Option<&Truth>, folder: &Path) -> Result<()> {
+fn write_rows(
+    path: &Path,
+    ids: ArrayRef,
+    categories: &StringArray,
+    truth: &StringArray,
+    scored: &Scored,
+) -> Result<()> {
+    let by_row = vec![
+        ("id", ids),
+        ("truth", Arc::new(truth.clone())),
+        ("matched", Arc::new(scored.matched.clone())),
+        ("correct", Arc::new(scored.correct.clone())),
+        ("category", Arc::new(categories.clone())),
+    ];
+    tables::write(path, by_row)
+}
+
+/// Every class competes for a test row, the absent ones too.
+fn score_test(
+    context: &Context,
+    (dataset, truth): &(Dataset, Truth),
+    [known, private]: [&BTreeSet<&str>; 2],
+    folder: &Path,
+) -> Result<TestScores> {
+    let Context { out: run, cache, reporter, settings, .. } = context;
+    let classifier = Classifier { run, device: settings.device.settled(), cache, reporter: &**reporter };
+    let found = classifier
+        .classify(dataset, &dataset.all_rows().into_iter().filter(|&row| truth.0.is_valid(row)).collect::<Vec<_>>())?;
+    let categories =
+        StringArray::from_iter_values(found.choices.iter().map(|c| &found.model.categories[c.prototype].category));
+    let truth = tables::as_text(&tables::take(&truth.0, &found.rows)?)?;
+    let scored = score(&categories, &truth, known, private)?;
+    write_rows(
+        &folder.join("test_scored.parquet"),
+        tables::take(&dataset.ids, &found.rows)?,
+        &categories,
+        &truth,
+        &scored,
+    )?;
+    Ok(TestScores { scores: scored.scores, rows_scored: found.rows.len(), rows_skipped: found.failed.len() })
+}
+
+pub fn compute(context: &Context, Answers { truth, test }: &Answers, folder: &Path) -> Result<()> {
     let readable = context.readable()?;
     let assigned = tables::read(&context.out.join(ASSIGNMENTS), &[&["category"]])?;
     let truth =
-        truth.map_or_else(|| arrow_array::StringArray::new_null(context.dataset.labels.len()), |truth| truth.0.clone());
+        truth.as_ref().map_or_else(|| StringArray::new_null(context.dataset.labels.len()), |truth| truth.0.clone());
     let is_scored = |&(place, row): &(usize, usize)| readable.labels.of_row[place].is_none() && truth.is_valid(row);
     let (places, rows): (Vec<usize>, Vec<usize>) = readable.rows.iter().copied().enumerate().filter(is_scored).unzip();
     let (categories, truth) = (
         tables::as_text(&tables::take(assigned.column(0), &places)?)?,
         tables::as_text(&tables::take(&truth, &rows)?)?,
     );
-    let scored = score(&categories, &truth, &readable.names.iter().map(String::as_str).collect())?;
+    let known: BTreeSet<&str> = readable.names.iter().map(String::as_str).collect();
+    // Without a truth for the training rows, no class is known to be private.
+    let private = if rows.is_empty() { BTreeSet::new() } else { &known - &truth.iter().flatten().collect() };
+    let scored = score(&categories, &truth, &known, &private)?;
 
     let confusion = vec![
         ("truth", tables::texts(scored.confusion.keys().map(|pair| Some(pair.0)))),
@@ -54,23 +125,40 @@ pub fn compute(context: &Context, truth: Option<&Truth>, folder: &Path) -> Resul
         ("count", Arc::new(Int64Array::from_iter_values(scored.confusion.values().copied()))),
     ];
     tables::write(&folder.join(CONFUSION), confusion)?;
-    let by_row = vec![
-        ("id", tables::take(&context.dataset.ids, &rows)?),
-        ("truth", Arc::new(truth.clone())),
-        ("matched", Arc::new(scored.matched)),
-        ("correct", Arc::new(scored.correct)),
-    ];
-    tables::write(&folder.join("scored.parquet"), by_row)?;
+    write_rows(
+        &folder.join("scored.parquet"),
+        tables::take(&context.dataset.ids, &rows)?,
+        &categories,
+        &truth,
+        &scored,
+    )?;
 
-    let metrics = Metrics { scores: scored.scores, rows_scored: rows.len(), found: Found::read(&context.out)? };
+    let test = test.as_ref().map(|test| score_test(context, test, [&known, &private], folder)).transpose()?;
+    let metrics = Metrics { scores: scored.scores, rows_scored: rows.len(), found: Found::read(&context.out)?, test };
     write_json(&folder.join(METRICS), &metrics)?;
-    let fields: serde_json::Map<_, _> = serde_json::from_value(serde_json::to_value(&metrics)?)?;
-    let column = |value: &serde_json::Value| match value.as_i64() {
-        Some(count) => Arc::new(Int64Array::from(vec![count])) as ArrayRef,
-        None => Arc::new(Float64Array::from(vec![value.as_f64()])),
-    };
     tables::write(
         &folder.join("metrics.parquet"),
-        fields.iter().map(|(name, value)| (name.as_str(), column(value))).collect(),
+        columns(&[&metrics])?.iter().map(|(name, column)| (name.as_str(), column.clone())).collect(),
     )
+}
+
+/// A column for each metric, with a row for each of `runs`. Those on the test source start with `test_`.
+pub fn columns(runs: &[&Metrics]) -> Result<Vec<(String, ArrayRef)>> {
+    let flat = |metrics: &&Metrics| {
+        let mut fields: serde_json::Map<_, _> = serde_json::from_value(serde_json::to_value(metrics)?)?;
+        if let Some(serde_json::Value::Object(test)) = fields.shift_remove("test") {
+            fields.extend(test.into_iter().map(|(name, value)| (format!("test_{name}"), value)));
+        }
+        Ok(fields)
+    };
+    let runs = runs.iter().map(flat).collect::<Result<Vec<_>>>()?;
+    let column = |(name, example): (&String, &serde_json::Value)| {
+        let cells = runs.iter().map(|fields| fields.get(name));
+        let column: ArrayRef = match example.is_u64() {
+            true => Arc::new(cells.map(|cell| cell?.as_i64()).collect::<Int64Array>()),
+            false => Arc::new(cells.map(|cell| cell?.as_f64()).collect::<Float64Array>()),
+        };
+        (name.clone(), column)
+    };
+    Ok(runs.iter().max_by_key(|fields| fields.len()).into_iter().flatten().map(column).collect())
 }

@@ -30,7 +30,7 @@ pub struct Exported {
 }
 
 pub fn export(run: &Path, form: ExportAs, out: &Path, cache: &Cache, reporter: &dyn Reporter) -> Result<Exported> {
-    finished_run(run)?;
+    finished_run(run, cache)?;
     let is_empty_folder = form != ExportAs::Csv && fs::read_dir(out).is_ok_and(|mut files| files.next().is_none());
     ensure!(
         out.symlink_metadata().is_err() || is_empty_folder,

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::fs;
 use std::path::Path;
 
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Result, ensure};
 use bytemuck::cast_slice;
 
 use super::context::Context;
@@ -15,14 +15,12 @@ use crate::config::Patches;
 use crate::dataset::Failures;
 use crate::kernels::{Rows, values};
 use crate::methods::Tuned;
-use crate::store::tables::{self, GROUP_VALUES};
-use crate::store::{Area, Digest, Ingredients, Series};
+use crate::store::tables::{self, GROUP_VALUES, Writer};
+use crate::store::{Area, Ingredients, Series};
 use crate::vit::Architecture;
 
 pub const CLS: &str = "cls.parquet";
 pub const SKIPPED: &str = "skipped.parquet";
-/// SEPNet averages squares of this many patches a side.
-const POOL: usize = 4;
 const GROUPS_PER_FILE: usize = 16;
 
 pub fn ingredients(context: &Context) -> Ingredients {
@@ -43,20 +41,10 @@ pub fn skipped_ids(out: &Path) -> Result<HashSet<String>> {
     Ok(ids.iter().flatten().map(String::from).collect())
 }
 
-/// Writes `id`, `label` and `embedding`. `embedding` gives that of the row at a place in `rows`.
-pub fn write_embeddings<'a>(
-    context: &Context,
-    path: &Path,
-    rows: &[usize],
-    width: usize,
-    embedding: impl Fn(usize) -> &'a [f32],
-) -> Result<()> {
-    let group = (GROUP_VALUES / width).max(1);
-    let batch = |(i, rows): (usize, &[usize])| {
-        let values = (0..rows.len()).map(|place| embedding(i * group + place)).collect::<Vec<_>>().concat();
-        Ok([context.id_and_label(rows)?, vec![("embedding", tables::float_lists(values, &[width]))]].concat())
-    };
-    tables::write_batches(path, rows.chunks(group).enumerate().map(batch))
+/// Writes a row group of `id`, `label` and `embedding`.
+pub fn write_embeddings(context: &Context, table: &mut Writer, rows: &[usize], points: Rows) -> Result<()> {
+    let embeddings = ("embedding", tables::float_lists(points.values, &[points.width]));
+    table.write([context.id_and_label(rows)?, vec![embeddings]].concat())
 }
 
 pub fn compute(context: &Context, force: bool, folder: &Path) -> Result<()> {
@@ -72,96 +60,118 @@ pub fn compute(context: &Context, force: bool, folder: &Path) -> Result<()> {
     tables::write(&folder.join(SKIPPED), columns)
 }
 
-/// An image's record is its CLS embedding, then its patch features.
-fn from_images(context: &Context, architecture: &Architecture, force: bool, folder: &Path) -> Result<Failures> {
-    let (settings, digests, listed) = (&context.settings, &context.dataset.digests, context.listed());
-    let (width, last, pretrained) = (architecture.width, architecture.last_block(), Tuned::new());
-    let pool = match settings.extract.patches {
-        Patches::Pooled => Some(POOL.min(architecture.grid())),
-        Patches::Full => Some(1),
-        Patches::None => None,
-    };
-    let patches = pool.map_or(0, |pool| (architecture.grid() / pool).pow(2));
-    let key = tokens::ingredients(context, &pretrained, 0, last)?.value("pool", pool).key();
-    let mut features = Series::open(&context.cache, Area::Features, key, 4 * width * (1 + patches), digests, force)?;
+/// The cached features of a source's images. An image's record is its CLS embedding, then its patch features.
+pub struct Features<'a> {
+    context: &'a Context,
+    architecture: &'a Architecture,
+    pool: Option<usize>,
+    patches: usize,
+    series: Series,
+}
 
-    let missing: Vec<usize> = listed.rows.iter().copied().filter(|&row| features.get(digests[row]).is_none()).collect();
-    // On a GPU, tokens that training will not use are quicker to compute again than to store.
-    let worth_storing = context.on_cpu() || settings.finetune.first_block.settled() == last;
-    let (training, mut head) = (training_rows(settings, &listed), None);
-    let keep = |row: usize| worth_storing && training.binary_search(&row).is_ok();
-    let failed = match missing.is_empty() {
-        true => Failures::new(),
-        false => Bank::open(context, &pretrained, 0, last, listed.rows.clone(), force)?.stream(
-            "extract",
-            &missing,
-            keep,
-            |images, tokens| {
-                let vit = context.vit()?;
-                if let (None, Some(pool)) = (&head, pool) {
-                    head = Some(vit.patch_head(pool, settings.extract.precision.settled())?);
-                }
-                let cls = Rows::from_tensor(&vit.features(tokens, last)?)?;
-                let grids = head
-                    .as_ref()
-                    .map(|head| in_parallel(context.on_cpu(), tokens, |tokens| Ok(values(&head.forward(tokens)?)?)));
-                let grids = grids.transpose()?.unwrap_or_default();
-                ensure!(
-                    cls.values.iter().all(|value| value.is_finite()),
-                    "the model's output is not finite; check backbone.model, or set extract.precision=f32"
-                );
-                for (i, image) in images.iter().enumerate() {
-                    features.append(
-                        *image,
-                        cast_slice(&[cls.row(i), &grids[i * patches * width..][..patches * width]].concat()),
-                    )?;
-                }
-                features.save_if_due()
-            },
-        )?,
-    };
-    features.save()?;
-
-    let rows = context.dataset.remaining(&failed)?;
-    let record = |image: Digest| {
-        features.get(image).map(|bytes| cast_slice::<u8, f32>(bytes)).context("a feature is missing from the cache")
-    };
-    let records = rows.iter().map(|&row| record(digests[row])).collect::<Result<Vec<_>>>()?;
-    write_embeddings(context, &folder.join(CLS), &rows, width, |place| &records[place][..width])?;
-    if patches > 0 {
-        write_patches(context, &folder.join("patches"), &rows, &records, [patches, width])?;
+impl<'a> Features<'a> {
+    /// With `discard`, what is stored is thrown away.
+    pub fn open(context: &'a Context, architecture: &'a Architecture, discard: bool) -> Result<Self> {
+        let pool = match context.settings.extract.patches {
+            Patches::Pooled => Some(architecture.pool()),
+            Patches::Full => Some(1),
+            Patches::None => None,
+        };
+        let patches = pool.map_or(0, |pool| (architecture.grid() / pool).pow(2));
+        let key = tokens::ingredients(context, &Tuned::new(), 0, architecture.last_block())?.value("pool", pool).key();
+        let size = 4 * architecture.width * (1 + patches);
+        let series = Series::open(&context.cache, Area::Features, key, size, &context.dataset.digests, discard)?;
+        Ok(Self { context, architecture, pool, patches, series })
     }
+
+    pub fn missing(&self, rows: &[usize]) -> Vec<usize> {
+        rows.iter().copied().filter(|&row| self.series.get(self.context.dataset.digests[row]).is_none()).collect()
+    }
+
+    /// Computes those of `rows` that are missing. With `discard`, their stored tokens are not used.
+    pub fn complete(&mut self, rows: &[usize], discard: bool) -> Result<Failures> {
+        let (context, missing, last) = (self.context, self.missing(rows), self.architecture.last_block());
+        if missing.is_empty() {
+            return Ok(Failures::new());
+        }
+        // On a GPU, tokens that training will not use are quicker to compute again than to store.
+        let worth_storing = context.on_cpu() || context.settings.finetune.first_block.settled() == last;
+        let (training, mut head) = (training_rows(&context.settings, &context.listed()), None);
+        let keep = |row: usize| worth_storing && training.binary_search(&row).is_ok();
+        let mut bank = Bank::open(context, &Tuned::new(), 0, last, rows.to_vec(), discard)?;
+        let failed = bank.stream("extract", &missing, keep, |images, tokens| {
+            let vit = context.vit()?;
+            if let (None, Some(pool)) = (&head, self.pool) {
+                head = Some(vit.patch_head(pool, Some(context.settings.extract.precision.settled()))?);
+            }
+            let cls = Rows::from_tensor(&vit.features(tokens, last)?)?;
+            let grids = head
+                .as_ref()
+                .map(|head| in_parallel(context.on_cpu(), tokens, |tokens| Ok(values(&head.forward(tokens)?)?)));
+            let (grids, each) = (grids.transpose()?.unwrap_or_default(), self.patches * cls.width);
+            ensure!(
+                cls.values.iter().all(|value| value.is_finite()),
+                "the model's output is not finite; check backbone.model, or set extract.precision=f32"
+            );
+            for (i, image) in images.iter().enumerate() {
+                self.series.append(*image, cast_slice(&[cls.row(i), &grids[i * each..][..each]].concat()))?;
+            }
+            self.series.save_if_due()
+        })?;
+        self.series.save()?;
+        Ok(failed)
+    }
+
+    /// The `values` of some rows' records.
+    fn part(&self, rows: &[usize], values: std::ops::Range<usize>) -> Result<Rows> {
+        let part = |rows: &[usize]| {
+            let records = self.series.rows(rows.iter().map(|&row| self.context.dataset.digests[row]))?;
+            Ok(records.iter().flat_map(|record| &record[values.clone()]).copied().collect::<Vec<f32>>())
+        };
+        Ok(Rows { values: rows.chunks(64).map(part).collect::<Result<Vec<_>>>()?.concat(), width: values.len() })
+    }
+
+    fn write(&self, rows: &[usize], folder: &Path) -> Result<()> {
+        let (context, width, path) = (self.context, self.architecture.width, folder.join(CLS));
+        let mut table = Writer::new(&path);
+        for rows in rows.chunks((GROUP_VALUES / width).max(1)) {
+            write_embeddings(context, &mut table, rows, self.part(rows, 0..width)?)?;
+        }
+        table.finish()?;
+        if self.patches == 0 {
+            return Ok(());
+        }
+        fs::create_dir(folder.join("patches"))?;
+        let group = (GROUP_VALUES / (self.patches * width)).max(1);
+        for (i, rows) in rows.chunks(group * GROUPS_PER_FILE).enumerate() {
+            let path = folder.join(format!("patches/part-{i:05}.parquet"));
+            let mut table = Writer::new(&path);
+            for rows in rows.chunks(group) {
+                let patches = tables::float_lists(
+                    self.part(rows, width..width * (1 + self.patches))?.values,
+                    &[self.patches, width],
+                );
+                table.write(vec![("id", tables::take(&context.dataset.ids, rows)?), ("patches", patches)])?;
+            }
+            table.finish()?;
+        }
+        Ok(())
+    }
+}
+
+fn from_images(context: &Context, architecture: &Architecture, force: bool, folder: &Path) -> Result<Failures> {
+    let mut features = Features::open(context, architecture, force)?;
+    let failed = features.complete(&context.dataset.all_rows(), force)?;
+    features.write(&context.dataset.remaining(&failed)?, folder)?;
     Ok(failed)
 }
 
-fn write_patches(
-    context: &Context,
-    folder: &Path,
-    rows: &[usize],
-    records: &[&[f32]],
-    shape: [usize; 2],
-) -> Result<()> {
-    fs::create_dir(folder)?;
-    let group = (GROUP_VALUES / (shape[0] * shape[1])).max(1);
-    let batch = |(rows, records): (&[usize], &[&[f32]])| {
-        let values = records.iter().map(|record| &record[shape[1]..]).collect::<Vec<_>>().concat();
-        Ok(vec![("id", tables::take(&context.dataset.ids, rows)?), ("patches", tables::float_lists(values, &shape))])
-    };
-    for (i, (rows, records)) in
-        rows.chunks(group * GROUPS_PER_FILE).zip(records.chunks(group * GROUPS_PER_FILE)).enumerate()
-    {
-        tables::write_batches(
-            &folder.join(format!("part-{i:05}.parquet")),
-            rows.chunks(group).zip(records.chunks(group)).map(batch),
-        )?;
-    }
-    Ok(())
-}
-
 fn from_embeddings(context: &Context, folder: &Path) -> Result<Failures> {
-    let (points, failed) = context.dataset.embeddings()?;
-    write_embeddings(context, &folder.join(CLS), &context.dataset.remaining(&failed)?, points.width, |place| {
-        points.row(place)
-    })?;
+    let (dataset, path) = (&context.dataset, folder.join(CLS));
+    let mut table = Writer::new(&path);
+    let failed =
+        dataset.embeddings(&dataset.all_rows(), |rows, points| write_embeddings(context, &mut table, rows, points))?;
+    dataset.remaining(&failed)?;
+    table.finish()?;
     Ok(failed)
 }

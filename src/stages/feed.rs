@@ -6,7 +6,7 @@ use anyhow::{Result, anyhow};
 use rayon::prelude::*;
 
 use crate::dataset::{Content, Dataset, Failures, View};
-use crate::progress::Reporter;
+use crate::progress::{Reporter, go_on};
 
 /// Images that one core takes through the model together, so that each weight it fetches serves them all.
 const IMAGES_PER_CORE: usize = 2;
@@ -40,6 +40,7 @@ impl Feed<'_> {
                     take(&readable, &views)?;
                 }
                 self.reporter.advance(count);
+                go_on(self.reporter)?;
             }
             decoder.join().map_err(|_| anyhow!("the decoder stopped"))?.map(|()| failed)
         })

@@ -10,10 +10,10 @@ use arrow_array::{ArrayRef, Float64Array, Int64Array};
 use super::backbones::{Data, Embeddings, Images, Model};
 use super::context::Context;
 use super::extract::{CLS, write_embeddings};
-use super::model::{INPUT, Input, TRAINED_PROTOTYPES, save_prototypes};
-use super::plan::training_rows;
+use super::model::{INPUT, Input, TRAINED_ABSENT, TRAINED_PROTOTYPES, save_prototypes};
+use super::{sample, survey};
 use crate::config::Settings;
-use crate::methods::{Epoch, Job, Trainer, Tuned, registered};
+use crate::methods::{Epoch, Job, Trainer, registered};
 use crate::store::{Ingredients, tables, write_json};
 
 pub const EMBEDDINGS: &str = "embeddings.parquet";
@@ -21,7 +21,7 @@ pub const HISTORY: &str = "history.parquet";
 
 pub fn ingredients(context: &Context, settings: &Settings) -> Ingredients {
     let keys = match registered(settings.finetune.method) {
-        Some(method) => &["classes", "seed", "finetune.", method.section()][..],
+        Some(method) => &["classes", "seed", "survey.absent", "finetune.", method.section()][..],
         None => &["finetune.method"],
     };
     context.with_source("finetune").settings(settings, keys).code(env!("NEWKIND_FINETUNE_CODE"))
@@ -29,14 +29,6 @@ pub fn ingredients(context: &Context, settings: &Settings) -> Ingredients {
 
 pub fn compute(context: &Context, force: bool, folder: &Path) -> Result<()> {
     let (settings, readable) = (&context.settings, context.readable()?);
-    let sample = training_rows(settings, &context.listed());
-    let training: Vec<usize> =
-        (0..readable.rows.len()).filter(|&place| sample.binary_search(&readable.rows[place]).is_ok()).collect();
-    let data = Data { context, readable: &readable.rows, training: &training };
-    let model: Box<dyn Model> = match context.checkpoint {
-        Some(_) => Box::new(Images::new(data)),
-        None => Box::new(Embeddings::new(data, tables::read_embeddings(&context.out.join(CLS))?)),
-    };
     fs::create_dir(folder.join("model"))?;
     let (fit, precision) = (settings.extract.fit, settings.extract.precision.settled());
     write_json(
@@ -46,25 +38,37 @@ pub fn compute(context: &Context, force: bool, folder: &Path) -> Result<()> {
 
     let Some(method) = registered(settings.finetune.method) else {
         fs::copy(context.out.join(CLS), folder.join(EMBEDDINGS))?;
-        model.save(&Tuned::new(), folder)?;
+        if context.checkpoint.is_some() {
+            context.vit()?.save(&folder.join("model"))?;
+        }
         return write_history(folder, &[]);
     };
-    let (labels, classes) = (readable.labels.select(&training), settings.classes.settled());
+    let training =
+        sample::choose(&context.out.join(CLS), &readable.labels, settings.finetune.images.settled(), settings.seed)?;
+    let (labels, classes) = (survey::labels(context, &readable)?.select(&training), settings.classes.settled());
     ensure!(labels.labelled().count() > 0, "no labelled row could be read; mend them, or set finetune.method=none");
     ensure!(
         classes <= training.len(),
         "{} rows cannot train {classes} classes; raise finetune.images or cache.max_size",
         training.len()
     );
+    let data = Data { context, readable: &readable.rows, training: &training };
+    let model: Box<dyn Model> = match context.checkpoint {
+        Some(_) => Box::new(Images::new(data)),
+        None => Box::new(Embeddings::new(data, &labels)?),
+    };
     let trainer = Trainer { settings, cache: &context.cache, reporter: &*context.reporter, force };
     let trained = method.train(&Job { settings, labels: &labels, classes, backbone: &*model, trainer })?;
 
-    let embeddings = model.embed(&trained.tuned)?;
-    let is_finite = embeddings.values.iter().chain(&trained.prototypes.values).all(|value| value.is_finite());
-    ensure!(is_finite, "the trained model's output is not finite; lower finetune.lr");
-    write_embeddings(context, &folder.join(EMBEDDINGS), &readable.rows, embeddings.width, |place| {
-        embeddings.row(place)
+    let path = folder.join(EMBEDDINGS);
+    let mut table = tables::Writer::new(&path);
+    model.embed(&trained.tuned, &mut |rows, points| {
+        let is_finite = points.values.iter().chain(&trained.prototypes.values).all(|value| value.is_finite());
+        ensure!(is_finite, "the trained model's output is not finite; lower finetune.lr");
+        write_embeddings(context, &mut table, rows, points)
     })?;
+    table.finish()?;
+    write_json(&folder.join(TRAINED_ABSENT), &trained.absent)?;
     model.save(&trained.tuned, folder)?;
     save_prototypes(&folder.join(TRAINED_PROTOTYPES), &trained.prototypes)?;
     write_history(folder, &trained.history)

@@ -1,6 +1,8 @@
 //! The four stages and the report, and the [`Run`] that joins them to a source, the cache and an output folder.
 
 mod backbones;
+mod categories;
+mod classifier;
 mod cluster;
 mod context;
 mod evaluate;
@@ -8,12 +10,19 @@ mod export;
 mod extract;
 mod feed;
 mod finetune;
+mod forecast;
+mod fresh;
 mod model;
 mod naming;
 mod plan;
 mod predict;
 mod report;
+mod sample;
+mod shards;
+mod slurm;
 mod status;
+mod survey;
+mod sweep;
 mod tokens;
 
 use std::collections::BTreeMap;
@@ -26,17 +35,22 @@ use std::time::Instant;
 use anyhow::{Context as _, Result, ensure};
 use serde::Serialize;
 
-pub use cluster::Found;
+pub use categories::Found;
 use context::Context;
-pub use evaluate::Metrics;
+use evaluate::Answers;
+pub use evaluate::{Metrics, TestScores};
 pub use export::{ExportAs, Exported, export};
 pub use naming::default_output;
-pub use predict::{Predicted, predict};
+pub use predict::{Predicted, Share, predict};
+pub use shards::{Extracted, Shard};
+pub use slurm::{Submitted, submit};
 pub use status::{Freshness, StageStatus, Status};
+pub use sweep::{Spread, Sweep, Swept, Variant, VariantScores, sweep};
 
+use crate::cluster::survey::Count;
 use crate::config::{Auto, Settings};
-use crate::dataset::Truth;
-use crate::progress::Reporter;
+use crate::dataset::Dataset;
+use crate::progress::{Reporter, go_on};
 use crate::store::{Cache, Digest, Ingredients, Output, State, Step, read_json};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -89,6 +103,8 @@ pub struct Summary {
     /// Views of images that went through the frozen blocks, not having been cached.
     pub views_computed: usize,
     pub stages: Vec<StageReport>,
+    /// The class count, if it was estimated.
+    pub estimate: Option<Count>,
     pub found: Option<Found>,
     pub metrics: Option<Metrics>,
 }
@@ -97,7 +113,7 @@ pub struct Summary {
 pub struct Run {
     context: Context,
     /// Kept beside the context, so that only `evaluate`, which is handed it, can see it.
-    truth: Option<Truth>,
+    answers: Answers,
 }
 
 impl Run {
@@ -110,8 +126,14 @@ impl Run {
         reporter: Arc<dyn Reporter>,
     ) -> Result<Self> {
         crate::kernels::reuse_freed_buffers();
-        let (context, truth) = Context::open(settings, out.into(), cache, reporter)?;
-        Ok(Self { context, truth })
+        let (mut context, truth) = Context::open(settings, out.into(), cache, reporter)?;
+        let test = Dataset::open_test(&mut context.settings.source, &context.cache, &*context.reporter)?;
+        ensure!(
+            test.as_ref().is_none_or(|test| test.0.kind == context.dataset.kind),
+            "the source holds {}, and source.test must too",
+            context.noun()
+        );
+        Ok(Self { context, answers: Answers { truth, test } })
     }
 
     /// The settings with each `"auto"` that has been settled so far.
@@ -129,6 +151,7 @@ impl Run {
         }
         let mut stages = Vec::<StageReport>::new();
         for stage in Stage::ALL.into_iter().filter(|&stage| stage <= last) {
+            go_on(&*self.context.reporter)?;
             let started = Instant::now();
             if stage == Stage::Finetune {
                 self.settle_classes(&mut output)?;
@@ -149,32 +172,39 @@ impl Run {
             skipped: extract::skipped_reasons(out)?,
             views_computed: context.views_computed.swap(0, Ordering::Relaxed),
             stages,
+            estimate: self
+                .estimate(&output.state)
+                .filter(|count| Some(count.classes) == self.settings().classes.given()),
             found: (last >= Stage::Cluster).then(|| Found::read(out)).transpose()?,
             metrics: (last >= Stage::Evaluate).then(|| read_json(&out.join(evaluate::METRICS))).transpose()?,
         })
     }
 
-    /// The settings with the class count that `state` remembers for them, if it is `"auto"` and known.
+    /// The estimate of the class count that `state` remembers for this run.
+    fn estimate(&self, state: &State) -> Option<Count> {
+        let (key, [classes, low, high]) = state.estimate?;
+        (key == survey::count_ingredients(&self.context).key()).then_some(Count { classes, low, high })
+    }
+
+    /// The settings with that estimate, if the count is `"auto"` and there is one.
     fn settings_given(&self, state: &State) -> Settings {
         let mut settings = self.settings().clone();
-        if let Some((_, classes)) = state.estimate.filter(|(key, _)| *key == cluster::count_ingredients(state).key()) {
-            settings.classes.settle(classes);
+        if let Some(count) = self.estimate(state) {
+            settings.classes.settle(count.classes);
         }
         settings
     }
 
     fn settle_classes(&mut self, output: &mut Output) -> Result<()> {
-        self.context.settings = self.settings_given(&output.state);
-        if self.settings().classes == Auto::Auto {
-            let ingredients = cluster::count_ingredients(&output.state);
-            let (key, classes) = (ingredients.key(), cluster::estimate(&self.context, ingredients)?);
-            self.context
-                .reporter
-                .note(&format!("estimated {classes} classes; if you know better, pass --set classes=N"));
-            output.state.estimate = Some((key, classes));
+        if self.settings_given(&output.state).classes == Auto::Auto {
+            let Count { classes, low, high } = survey::count(&self.context)?;
+            self.context.reporter.note(&format!(
+                "estimated {classes} classes ({low} to {high}); if you know better, pass --set classes=N"
+            ));
+            output.state.estimate = Some((survey::count_ingredients(&self.context).key(), [classes, low, high]));
             output.save_state()?;
-            self.context.settings.classes = Auto::Is(classes);
         }
+        self.context.settings = self.settings_given(&output.state);
         Ok(())
     }
 
@@ -185,7 +215,7 @@ impl Run {
             Stage::Extract => extract::ingredients(&self.context),
             Stage::Finetune => finetune::ingredients(&self.context, &settings),
             Stage::Cluster => cluster::ingredients(&settings, state),
-            Stage::Evaluate => evaluate::ingredients(&self.context, self.truth.as_ref(), state),
+            Stage::Evaluate => evaluate::ingredients(&self.context, &self.answers, state),
             Stage::Report => report::ingredients(&self.context, state),
         }
     }
@@ -218,13 +248,13 @@ impl Run {
             _ => {}
         }
         if announce && stage <= Stage::Finetune {
-            plan::describe(context).iter().for_each(|line| context.reporter.note(line));
+            forecast::announce(context)?;
         }
         let step = Step::obtain(&context.cache, self.ingredients(stage, &output.state), force, |folder| match stage {
             Stage::Extract => extract::compute(context, force, folder),
             Stage::Finetune => finetune::compute(context, force, folder),
             Stage::Cluster => cluster::compute(context, folder),
-            Stage::Evaluate => evaluate::compute(context, self.truth.as_ref(), folder),
+            Stage::Evaluate => evaluate::compute(context, &self.answers, folder),
             Stage::Report => report::compute(context, folder),
         })?;
 
@@ -247,8 +277,8 @@ fn published(state: &State, stage: Stage, files: &[&str]) -> Digest {
     Digest::of_value(&files.iter().map(|name| record?.files.get(*name)).collect::<Vec<_>>())
 }
 
-/// Refuses a folder that does not hold the whole result of `cluster`.
-fn finished_run(run: &Path) -> Result<()> {
+/// Refuses a folder that does not hold the whole result of `cluster`, and returns the digest of its model.
+fn finished_run(run: &Path, cache: &Cache) -> Result<Digest> {
     let state = State::read(run).with_context(|| format!("cannot use the run in {}", run.display()))?;
     let stages = [Stage::Finetune, Stage::Cluster].map(|stage| state.stages.get(stage.name()));
     ensure!(
@@ -256,10 +286,19 @@ fn finished_run(run: &Path) -> Result<()> {
         "{} holds no finished run; run `newkind cluster` or `newkind run` first",
         run.display()
     );
-    for name in
-        stages.into_iter().flatten().flat_map(|record| record.files.keys()).filter(|name| name.starts_with("model/"))
-    {
+    let model: Vec<_> = stages
+        .into_iter()
+        .flatten()
+        .flat_map(|record| &record.files)
+        .filter(|file| file.0.starts_with("model/"))
+        .collect();
+    for (name, digest) in &model {
         ensure!(run.join(name).exists(), "{} lacks {name}; run it again to restore that", run.display());
+        ensure!(
+            cache.digest(&run.join(name))? == **digest,
+            "{name} in {} is damaged; run it again to restore that",
+            run.display()
+        );
     }
-    Ok(())
+    Ok(Digest::of_value(&model))
 }

@@ -2,17 +2,22 @@
 
 use std::path::Path;
 
-use anyhow::Result;
-use candle_core::Device;
+use anyhow::{Context, Result};
+use candle_core::{Device, Tensor};
 use serde::{Deserialize, Serialize};
 
-use crate::cluster::Rows;
+use crate::cluster::survey::Calibration;
+use crate::cluster::{Choice, Metric, Rows};
 use crate::config::{Fit, Precision};
 use crate::store::read_json;
 
 pub const INPUT: &str = "model/input.json";
 pub const ADAPTER: &str = "model/adapter.safetensors";
 pub const TRAINED_PROTOTYPES: &str = "model/trained_prototypes.safetensors";
+/// The places, among the sorted known classes, of those that training took for absent.
+pub const TRAINED_ABSENT: &str = "model/trained_absent.json";
+/// What an embedding goes through before it meets the prototypes, if `cluster` had a metric of its own.
+pub const METRIC: &str = "model/metric.safetensors";
 /// One row for each category, in the order of [`CATEGORIES`].
 pub const PROTOTYPES: &str = "model/prototypes.safetensors";
 pub const CATEGORIES: &str = "model/categories.json";
@@ -50,11 +55,23 @@ pub struct Categories {
     /// A row whose cosine to its nearest prototype is under this is unlike every category.
     pub outlier_below: f32,
     pub categories: Vec<Category>,
+    pub calibration: Option<Calibration>,
+    /// The mean calibrated confidence of the unlabelled rows.
+    pub estimated_accuracy: Option<f64>,
 }
 
 impl Categories {
     pub fn read(out: &Path) -> Result<Self> {
         read_json(&out.join(CATEGORIES))
+    }
+
+    pub fn is_new(&self, choice: &Choice) -> bool {
+        self.categories[choice.prototype].kind == Kind::New
+    }
+
+    pub fn confidence(&self, choice: &Choice) -> f32 {
+        let calibrated = |calibration: &Calibration| calibration.confidence(choice.margin, self.is_new(choice));
+        self.calibration.as_ref().map_or(choice.probability, calibrated)
     }
 }
 
@@ -67,4 +84,24 @@ pub fn load_prototypes(path: &Path) -> Result<Rows> {
     Ok(Rows::from_tensor(
         &unsafe { candle_core::safetensors::MmapedSafetensors::new(path) }?.load(TENSOR, &Device::Cpu)?,
     )?)
+}
+
+pub fn save_metric(path: &Path, metric: &Metric) -> Result<()> {
+    let tensors =
+        [("mean", Tensor::new(&metric.mean[..], &Device::Cpu)?), ("map", metric.map.to_tensor(&Device::Cpu)?)];
+    Ok(candle_core::safetensors::save(&tensors.into(), path)?)
+}
+
+/// None if there is no such file.
+pub fn load_metric(path: &Path) -> Result<Option<Metric>> {
+    if !path.exists() {
+        return Ok(None);
+    }
+    let tensors = candle_core::safetensors::load(path, &Device::Cpu)?;
+    let tensor = |name| tensors.get(name).with_context(|| format!("{} has no {name}", path.display()));
+    Ok(Some(Metric { mean: tensor("mean")?.to_vec1()?, map: Rows::from_tensor(tensor("map")?)? }))
+}
+
+pub fn under(metric: Option<&Metric>, points: Rows) -> Rows {
+    metric.map(|metric| metric.apply(&points)).unwrap_or(points)
 }

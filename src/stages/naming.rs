@@ -7,8 +7,8 @@ use crate::store::{Digest, State};
 
 const LONGEST: usize = 100;
 
-/// `runs/NAME_KEY-VALUE...`, with a number added if another source or someone else's files have that name.
-pub fn default_output(name: &str, overrides: &[String], source: &Path) -> PathBuf {
+/// Overrides as the end of a folder's name.
+pub fn suffix(overrides: &[String]) -> String {
     let last_of_each: BTreeMap<_, _> =
         overrides.iter().filter_map(|text| text.split_once('=')).map(|(k, v)| (k.trim(), v.trim())).collect();
     // Readers of Parquet take `=` in a path for a partition and `[` for a pattern.
@@ -18,6 +18,12 @@ pub fn default_output(name: &str, overrides: &[String], source: &Path) -> PathBu
     if suffix != wanted {
         suffix += &format!("-{:.6}", Digest::of(wanted.as_bytes()).to_string());
     }
+    suffix
+}
+
+/// `runs/NAME_KEY-VALUE...`, with a number added if another source or someone else's files have that name.
+pub fn default_output(name: &str, overrides: &[String], source: &Path) -> PathBuf {
+    let suffix = suffix(overrides);
     let source = source.canonicalize().unwrap_or_else(|_| source.into());
     let is_free = |path: &PathBuf| match State::read(path) {
         Ok(state) => state.source == source || state.source.as_os_str().is_empty(),

@@ -1,11 +1,13 @@
-//! Settling each `"auto"` from the machine and the size of the data, and saying what was decided.
+//! Settling each `"auto"` from the machine and the size of the data.
 
 use anyhow::{Result, bail, ensure};
-use rand::seq::SliceRandom;
 
-use super::context::{Context, Selection};
-use crate::config::{Auto, ByteSize, ClusterMethod, DeviceChoice, Method, Precision, Settings, spelling};
-use crate::kernels::{has_bf16_dot_product, has_int8_dot_product, open_device, seeded};
+use super::context::Selection;
+use super::sample;
+use crate::config::{
+    AbsentRule, Auto, ByteSize, ClusterMethod, DeviceChoice, Method, Precision, Settings, Views, spelling,
+};
+use crate::kernels::{has_bf16_dot_product, has_int8_dot_product, open_device};
 use crate::methods::{Facts, registered};
 use crate::store::{Cache, Digest, State};
 use crate::vit::{Checkpoint, is_verified_in_int8};
@@ -69,22 +71,38 @@ pub fn settle(
     }
     let (on_cpu, method, all) =
         (settings.device.settled() == DeviceChoice::Cpu, registered(settings.finetune.method), listed.rows.len());
-    settings.cluster.method.settle(if method.is_some() { ClusterMethod::Prototypes } else { ClusterMethod::C2p });
+    let clustering = settings.cluster.method.settle(match method {
+        Some(_) if settings.cluster.classes == Auto::Auto => ClusterMethod::Prototypes,
+        _ if listed.names.is_empty() => ClusterMethod::C2p,
+        _ => ClusterMethod::Guided,
+    });
+    // A plain clustering of the pretrained features stays the textbook algorithm.
+    let is_plain = method.is_none() && clustering != ClusterMethod::Guided;
+    settings.survey.absent.settle(if is_plain { AbsentRule::None } else { AbsentRule::Neighbours });
+    let classes = [settings.classes, settings.cluster.classes]
+        .iter()
+        .filter_map(Auto::given)
+        .fold(listed.names.len(), usize::max);
+    let clustered = settings.cluster.rows.settle(sample::usual_size(classes));
+    ensure!(clustered > classes, "cluster.rows is {clustered}, too few for {classes} classes; raise it");
     settings.check()?;
 
-    let mut room = all;
+    let (mut room, mut enough) = (all, all);
     if let Some(Checkpoint { architecture, .. }) = checkpoint {
         let last = architecture.last_block();
         let first = settings.finetune.first_block.settle(if on_cpu { last } else { architecture.depth / 3 });
         ensure!(first <= last, "finetune.first_block is {first}, but the model's blocks are 0 to {last}");
-        let views = settings.finetune.views.settle(if on_cpu { 2 } else { 3 });
+        let views = settings.finetune.views.settle(Views::Stored(if on_cpu { 2 } else { 3 })).stored();
         let each = views * architecture.token_format(settings.extract.precision.settled()).bytes();
         room = (BANK_SHARE * settings.cache.max_size.settled().0 as f64) as usize / each;
     } else {
         // The row itself and its ten nearest neighbours.
-        settings.finetune.views.settle(11);
+        if settings.finetune.views.given().is_none_or(|views| views == Views::Fresh) {
+            settings.finetune.views = Auto::Is(Views::Stored(11));
+        }
+        enough = 24_000.max(40 * listed.names.len());
     }
-    let wanted = settings.finetune.images.settle(room.min(all)).min(all);
+    let wanted = settings.finetune.images.settle(room.min(enough).min(all)).min(all);
     let Some(method) = method else { return Ok(Some(chosen)) };
     ensure!(
         wanted <= room && wanted >= settings.classes.given().unwrap_or(0).max(listed.names.len() + 1),
@@ -95,57 +113,13 @@ pub fn settle(
     let labelled = listed.labels.select(&training_rows(settings, listed)).labelled().count();
     let tunes_one_block =
         checkpoint.is_some_and(|model| settings.finetune.first_block.settled() == model.architecture.last_block());
-    method.settle(settings, &Facts { rows: wanted, labelled, has_images: checkpoint.is_some(), tunes_one_block });
+    method
+        .settle(settings, &Facts { rows: wanted, labelled, has_images: checkpoint.is_some(), tunes_one_block, on_cpu });
     Ok(Some(chosen))
 }
 
-/// Which of all the listed rows train, ascending: a seeded sample with a labelled row of each known class.
+/// The listed rows that are drawn to train, ascending. Once there are features, a few give way to rarer ones.
 pub fn training_rows(settings: &Settings, listed: &Selection) -> Vec<usize> {
-    let mut rows = listed.rows.clone();
-    rows.shuffle(&mut seeded(settings.seed, "training rows"));
-    let mut seen = vec![false; listed.names.len()];
-    let is_first_of_class =
-        |&row: &usize| listed.labels.of_row[row].is_some_and(|class| !std::mem::replace(&mut seen[class], true));
-    let (firsts, others): (Vec<usize>, Vec<usize>) = rows.into_iter().partition(is_first_of_class);
-    let mut rows: Vec<usize> = firsts.into_iter().chain(others).take(settings.finetune.images.settled()).collect();
-    rows.sort_unstable();
-    rows
-}
-
-/// The plan in a few lines.
-pub fn describe(context: &Context) -> Vec<String> {
-    let (settings, listed) = (&context.settings, context.listed());
-    let (finetune, all, noun) = (&settings.finetune, listed.rows.len(), context.noun());
-    let mut lines = vec![format!(
-        "{all} {noun}, {} of them labelled with {} classes",
-        listed.labels.labelled().count(),
-        listed.names.len()
-    )];
-    if context.checkpoint.is_some() {
-        lines.push(format!(
-            "{} on {} in {}",
-            settings.backbone.model,
-            spelling(&settings.device),
-            spelling(&settings.extract.precision)
-        ));
-    }
-    if finetune.method == Method::None {
-        lines.push(format!("no training{}", if listed.names.is_empty() { ", since nothing is labelled" } else { "" }));
-        return lines;
-    }
-    let rows = finetune.images.settled().min(all);
-    let which = if rows < all { format!("a sample of {rows}") } else { "all".into() };
-    lines.push(format!("{} on {which} {noun}: {} epochs", spelling(&finetune.method), spelling(&finetune.epochs)));
-    if let Some(checkpoint) = &context.checkpoint {
-        let (views, format) =
-            (finetune.views.settled(), checkpoint.architecture.token_format(settings.extract.precision.settled()));
-        lines.push(format!(
-            "blocks from {} train on {views} views: a bank of {} in {} bits, on disk in {}",
-            finetune.first_block.settled(),
-            ByteSize((rows * views * format.bytes()) as u64),
-            if format.eight_bit { 8 } else { 16 },
-            context.cache.root().display()
-        ));
-    }
-    lines
+    let size = settings.finetune.images.settled().min(listed.rows.len());
+    sample::sorted(&sample::drawn(&listed.labels, size, settings.seed)[..size])
 }

@@ -1,24 +1,40 @@
 //! Sorting new images or embeddings into a finished run's categories, from its folder alone.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail, ensure};
-use arrow_array::{BooleanArray, Float32Array};
-use candle_core::Device;
+use anyhow::{Context, Result, ensure};
+use arrow_array::cast::AsArray;
+use arrow_array::{Array, BooleanArray, Float32Array, RecordBatch};
 use serde::Serialize;
 
-use super::feed::{Feed, in_parallel};
-use super::model::{ADAPTER, Categories, INPUT, Input, Kind, PROTOTYPES, load_prototypes};
-use super::{finished_run, plan};
-use crate::cluster::{Rows, nearest_prototypes};
-use crate::config::{Auto, DeviceChoice, Fit, LabelDepth, Precision, Settings};
-use crate::dataset::{self, Dataset, Failures, View};
-use crate::kernels::{has_bf16_dot_product, open_device, reuse_freed_buffers};
-use crate::methods::{Adapter, Encoder};
+use super::classifier::{Classified, Classifier};
+use super::{Shard, finished_run, plan};
+use crate::config::{Auto, LabelDepth, Settings};
+use crate::dataset::Dataset;
+use crate::kernels::reuse_freed_buffers;
 use crate::progress::Reporter;
-use crate::store::{Cache, read_json, replace_file, tables};
-use crate::vit::Vit;
+use crate::store::{Cache, Digest, read_json, replace_file, tables, write_json};
+
+/// How much of a source one call covers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Share {
+    Whole,
+    /// Into a folder beside the table, named as it is but ending in `.shards`.
+    One(Shard),
+    /// Joins this many shards into the table, and computes nothing.
+    Merge(usize),
+}
+
+/// What a shard leaves beside its table.
+#[derive(Serialize, serde::Deserialize)]
+struct Receipt {
+    /// Of the run's model and the source.
+    of: Digest,
+    table: Digest,
+    skipped: Vec<(String, String)>,
+}
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Predicted {
@@ -36,11 +52,12 @@ pub fn predict(
     run: &Path,
     settings: &Settings,
     out: &Path,
+    share: Share,
     cache: &Cache,
     reporter: &dyn Reporter,
 ) -> Result<Predicted> {
     reuse_freed_buffers();
-    finished_run(run)?;
+    let model = finished_run(run, cache)?;
     let is_earlier_prediction =
         || tables::open(out).is_ok_and(|file| file.schema().column_with_name("is_outlier").is_some());
     ensure!(
@@ -56,82 +73,69 @@ pub fn predict(
     (unlabelled.source.label_depth, unlabelled.source.columns.label) = (Auto::Is(LabelDepth::Level(0)), String::new());
     let (dataset, _) = Dataset::open(&mut unlabelled, cache, reporter)?;
 
-    let (prototypes, device) =
-        (load_prototypes(&run.join(PROTOTYPES))?, settings.device.given().unwrap_or_else(plan::best_device));
-    let (points, failed) = match (read_json(&run.join(INPUT))?, dataset.kind) {
-        (Input::Images { fit, precision }, dataset::Kind::Images) => {
-            embed_images(run, &dataset, fit, precision, device, reporter)?
+    let of = Digest::of_value(&(model, &dataset.digests, tables::as_text(&dataset.ids)?.iter().collect::<Vec<_>>()));
+    let classifier =
+        Classifier { run, device: settings.device.given().unwrap_or_else(plan::best_device), cache, reporter };
+    let file_of = |shard: Shard| out.with_extension("shards").join(shard.file_name()).with_extension("parquet");
+    let (out, (table, skipped)) = match share {
+        Share::Whole => {
+            let classified = classifier.classify(&dataset, &dataset.all_rows())?;
+            dataset.remaining(&classified.failed)?;
+            (out.into(), tabulate(&dataset, classified)?)
         }
-        (Input::Embeddings, dataset::Kind::Embeddings) => adapt_embeddings(run, &dataset, prototypes.width)?,
-        (_, given) => {
-            bail!("the source holds {}, and the run in {} was not made from those", given.noun(), run.display())
+        Share::One(shard) => {
+            std::fs::create_dir_all(out.with_extension("shards"))?;
+            (file_of(shard), tabulate(&dataset, classifier.classify(&dataset, &shard.rows(dataset.labels.len()))?)?)
         }
+        Share::Merge(count) => (out.into(), merge(&dataset, of, count, file_of)?),
     };
-    let (rows, Categories { outlier_below, categories }) = (dataset.remaining(&failed)?, Categories::read(run)?);
-    let choices = nearest_prototypes(&points, &prototypes, None);
-    let is_new: BooleanArray =
-        choices.iter().map(|choice| Some(categories[choice.prototype].kind == Kind::New)).collect();
-    let is_outlier: BooleanArray = choices.iter().map(|choice| Some(choice.cosine < outlier_below)).collect();
+    let columns = table.schema_ref().fields().iter().map(|field| field.name().as_str()).zip(table.columns().to_vec());
+    replace_file(&out, |temporary| tables::write(temporary, columns.collect()))?;
+    if let Share::One(_) = share {
+        write_json(
+            &out.with_extension("json"),
+            &Receipt { of, table: Digest::of_file(&out)?, skipped: skipped.clone() },
+        )?;
+    }
+    let [rows_new, outliers] = ["is_new", "is_outlier"].map(|name| table[name].as_boolean().true_count());
+    Ok(Predicted { out, rows: table.num_rows(), rows_new, outliers, skipped })
+}
+
+/// The predictions, and the id of each row that could not be read with the reason.
+type Table = (RecordBatch, Vec<(String, String)>);
+
+fn tabulate(dataset: &Dataset, Classified { rows, choices, failed, model }: Classified) -> Result<Table> {
+    let flags = |of: &dyn Fn(&_) -> bool| Arc::new(choices.iter().map(|c| Some(of(c))).collect::<BooleanArray>());
+    let table = RecordBatch::try_from_iter([
+        ("id", tables::take(&dataset.ids, &rows)?),
+        ("category", tables::texts(choices.iter().map(|choice| Some(&model.categories[choice.prototype].category)))),
+        ("is_new", flags(&|choice| model.is_new(choice))),
+        ("confidence", Arc::new(Float32Array::from_iter_values(choices.iter().map(|choice| model.confidence(choice))))),
+        ("is_outlier", flags(&|choice| choice.cosine < model.outlier_below)),
+    ])?;
     let mut skipped: Vec<_> = failed.into_iter().map(|(row, reason)| (dataset.id(row), reason)).collect();
     skipped.sort();
-    let predicted = Predicted {
-        out: out.into(),
-        rows: rows.len(),
-        rows_new: is_new.true_count(),
-        outliers: is_outlier.true_count(),
-        skipped,
-    };
-    let columns = vec![
-        ("id", tables::take(&dataset.ids, &rows)?),
-        ("category", tables::texts(choices.iter().map(|choice| Some(&categories[choice.prototype].category)))),
-        ("is_new", Arc::new(is_new)),
-        ("confidence", Arc::new(Float32Array::from_iter_values(choices.iter().map(|choice| choice.probability)))),
-        ("is_outlier", Arc::new(is_outlier)),
-    ];
-    replace_file(out, |temporary| tables::write(temporary, columns))?;
-    Ok(predicted)
+    Ok((table, skipped))
 }
 
-fn embed_images(
-    run: &Path,
-    dataset: &Dataset,
-    fit: Fit,
-    precision: Precision,
-    device: DeviceChoice,
-    reporter: &dyn Reporter,
-) -> Result<(Rows, Failures)> {
-    let (vit, on_cpu) = (Vit::from_folder(&run.join("model"), &open_device(device)?)?, device == DeviceChoice::Cpu);
-    let is_at_hand = match precision {
-        Precision::F32 => true,
-        Precision::F16 => !on_cpu,
-        Precision::Bf16 => !on_cpu || has_bf16_dot_product(),
-        Precision::Int8 => on_cpu,
-    };
-    let last = vit.architecture.last_block();
-    let (prefix, mut values) = (vit.prefix(last, if is_at_hand { precision } else { Precision::F32 })?, Vec::new());
-    let feed =
-        Feed { dataset, view: View { size: vit.architecture.image_size, fit, number: 0, seed: 0 }, on_cpu, reporter };
-    reporter.begin("predict", 0, dataset.labels.len());
-    let failed = feed.run(&(0..dataset.labels.len()).collect::<Vec<_>>(), |_, views| {
-        let tokens = in_parallel(on_cpu, views, |views| Ok(prefix.forward(views)?))?;
-        values.extend(Rows::from_tensor(&vit.features(&tokens, last)?)?.values);
-        Ok(())
-    })?;
-    reporter.end();
-    Ok((Rows { values, width: vit.architecture.width }, failed))
-}
-
-fn adapt_embeddings(run: &Path, dataset: &Dataset, width: usize) -> Result<(Rows, Failures)> {
-    let (points, failed) = dataset.embeddings()?;
-    let rows: Vec<usize> = (0..dataset.remaining(&failed)?.len()).collect();
-    ensure!(
-        points.width == width,
-        "these embeddings have {} values, and the run's had {width}; embed with the same model",
-        points.width
-    );
-    if !run.join(ADAPTER).exists() {
-        return Ok((points, failed));
+fn merge(dataset: &Dataset, of: Digest, count: usize, file_of: impl Fn(Shard) -> PathBuf) -> Result<Table> {
+    let (mut parts, mut skipped) = (Vec::new(), Vec::new());
+    for shard in Shard::all(count) {
+        let (file, again) = (file_of(shard), format!("run it with --shard {shard}"));
+        let receipt: Receipt =
+            read_json(&file.with_extension("json")).with_context(|| format!("shard {shard} is missing; {again}"))?;
+        ensure!(receipt.of == of, "shard {shard} is of another run or source; {again}");
+        ensure!(Digest::of_file(&file).ok() == Some(receipt.table), "{} is damaged; {again}", file.display());
+        parts.push(tables::read(&file, &[&[]])?);
+        skipped.extend(receipt.skipped);
     }
-    let tensors = candle_core::safetensors::load(run.join(ADAPTER), &Device::Cpu).context("cannot read the adapter")?;
-    Ok((Adapter::new(points, &tensors.into_iter().collect(), 1)?.centre_features(&rows)?, failed))
+    let table =
+        arrow_select::concat::concat_batches(parts.first().context("there are no shards")?.schema_ref(), &parts)?;
+    let (found, expected) = (tables::as_text(&table["id"])?, tables::as_text(&dataset.ids)?);
+    let mut ids: HashSet<&str> =
+        found.iter().flatten().chain(skipped.iter().map(|(id, _): &(String, _)| id.as_str())).collect();
+    let is_once = found.len() + skipped.len() == expected.len() && expected.iter().flatten().all(|id| ids.remove(id));
+    ensure!(is_once, "the shards do not hold each row once; run them again");
+    skipped.sort();
+    Ok((table, skipped))
 }

@@ -15,7 +15,7 @@ use super::evaluate::{CONFUSION, METRICS};
 use super::extract::{CLS, SKIPPED};
 use super::feed::Feed;
 use super::finetune::{EMBEDDINGS, HISTORY};
-use super::model::{CATEGORIES, Categories, PROTOTYPES, load_prototypes};
+use super::model::{CATEGORIES, Categories, METRIC, PROTOTYPES, load_metric, load_prototypes, under};
 use super::{Stage, published};
 use crate::config::Fit;
 use crate::dataset::View;
@@ -61,8 +61,11 @@ pub fn compute(context: &Context, folder: &Path) -> Result<()> {
     let (ids, confidence) =
         (tables::as_text(&table["id"])?, table["confidence"].as_primitive::<Float32Type>().values());
 
-    let mut findings = Findings::of_pretrained(&tables::read_embeddings(&out.join(CLS))?, &readable.labels);
-    findings.add_trained(&tables::read_embeddings(&out.join(EMBEDDINGS))?, &prototypes, &assigned);
+    let pretrained = |rows: &[usize]| tables::read_embeddings(&out.join(CLS), rows);
+    let (mut findings, metric) =
+        (Findings::of_pretrained(pretrained, &readable.labels)?, load_metric(&out.join(METRIC))?);
+    let trained = |rows: &[usize]| Ok(under(metric.as_ref(), tables::read_embeddings(&out.join(EMBEDDINGS), rows)?));
+    findings.add_trained(trained, &prototypes, &assigned)?;
     let shown = if context.checkpoint.is_some() {
         findings.worth_showing(&assigned, confidence, &readable.labels)
     } else {
@@ -75,7 +78,7 @@ pub fn compute(context: &Context, folder: &Path) -> Result<()> {
         "run": Digest::of_file(&out.join(ASSIGNMENTS))?.short(),
         "title": title(context),
         "noun": context.noun(),
-    "split": context.settings.split.protocol,
+        "split": context.settings.split.protocol,
         "categories": categories,
         "ids": ids.iter().collect::<Vec<_>>(),
         "assigned": assigned,

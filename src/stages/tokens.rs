@@ -11,6 +11,7 @@ use crate::config::ByteSize;
 use crate::dataset::{Failures, View};
 use crate::kernels::{TokenFormat, Tokens};
 use crate::methods::{Tuned, digest_of};
+use crate::progress::go_on;
 use crate::store::{Area, Digest, Ingredients, Series};
 use crate::vit::{Prefix, block_of};
 
@@ -101,7 +102,9 @@ impl<'a> Bank<'a> {
             let (images, tokens): (Vec<_>, Vec<_>) =
                 wave.iter().filter_map(|&row| Some((digests[row], self.stored(row)?))).unzip();
             sink(&images, &tokens)?;
+            self.series.release();
             reporter.advance(wave.len());
+            go_on(&**reporter)?;
         }
         let (mut prefix, feed) =
             (None, Feed { dataset: &context.dataset, view, on_cpu: context.on_cpu(), reporter: &**reporter });

@@ -91,6 +91,14 @@ impl Cache {
         Memo::open(self.root.join("digests").join(Digest::of(scope.as_os_str().as_encoded_bytes()).short()))
     }
 
+    /// One file's digest, remembered while the file is unchanged.
+    pub fn digest(&self, path: &Path) -> Result<Digest> {
+        let memo = self.memo(&std::path::absolute(path)?);
+        let digest = memo.digest(path).with_context(|| format!("cannot read {}", path.display()))?;
+        memo.save();
+        Ok(digest)
+    }
+
     /// Where an entry is or would be. Only an [`Entry`] keeps it there.
     pub fn path(&self, area: Area, key: Digest) -> PathBuf {
         self.root.join(area.name()).join(key.short())

@@ -21,8 +21,8 @@ pub struct State {
     pub source: PathBuf,
     /// A hash of what was asked for, and what `"auto"` then took from the machine, as `key=value`.
     pub chosen: Option<(Digest, Vec<String>)>,
-    /// The key of the last estimate of the class count, and its result.
-    pub estimate: Option<(Digest, usize)>,
+    /// The key of the last estimate of the class count, and its result with the least and the most.
+    pub estimate: Option<(Digest, [usize; 3])>,
     pub stages: BTreeMap<String, Record>,
     /// Files that have yet to move to `previous/`, and then files that have yet to move in.
     retiring: Vec<String>,

@@ -6,14 +6,17 @@ use std::collections::{HashMap, HashSet};
 use std::fs::{self, File};
 use std::io::Write;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use bytes::Bytes;
+use memmap2::Mmap;
 use rayon::prelude::*;
 use tempfile::NamedTempFile;
 
 use super::files::{commit, temporary_in};
 use super::{Area, Cache, Digest, Entry};
+use crate::kernels::Rows;
 use crate::progress::SaveTimer;
 
 const DIGEST: usize = size_of::<Digest>();
@@ -23,6 +26,7 @@ pub struct Series {
     entry: Entry,
     record_size: usize,
     records: HashMap<Digest, Bytes>,
+    maps: Vec<Arc<Mmap>>,
     open_pack: Option<OpenPack>,
     timer: SaveTimer,
 }
@@ -35,15 +39,24 @@ struct OpenPack {
 
 struct Pack {
     path: PathBuf,
+    map: Arc<Mmap>,
     bytes: Bytes,
     record_size: usize,
+}
+
+struct Shared(Arc<Mmap>);
+
+impl AsRef<[u8]> for Shared {
+    fn as_ref(&self) -> &[u8] {
+        &self.0
+    }
 }
 
 impl Pack {
     fn map(path: PathBuf, record_size: usize) -> Result<Self> {
         // SAFETY: a pack is never written after it gets its name.
-        let bytes = Bytes::from_owner(unsafe { memmap2::Mmap::map(&File::open(&path)?) }?);
-        Ok(Self { path, bytes, record_size })
+        let map = Arc::new(unsafe { Mmap::map(&File::open(&path)?) }?);
+        Ok(Self { path, bytes: Bytes::from_owner(Shared(map.clone())), map, record_size })
     }
 
     fn records(&self) -> impl Iterator<Item = (Digest, Bytes)> {
@@ -90,7 +103,8 @@ impl Series {
             let _ = fs::remove_file(pack.path);
         }
         let records = whole.iter().flat_map(Pack::records).collect();
-        Ok(Self { entry, record_size, records, open_pack: None, timer: SaveTimer::start() })
+        let maps = whole.into_iter().map(|pack| pack.map).collect();
+        Ok(Self { entry, record_size, records, maps, open_pack: None, timer: SaveTimer::start() })
     }
 
     /// A record that has been saved.
@@ -98,18 +112,38 @@ impl Series {
         self.records.get(&image)
     }
 
+    /// Copies of some images' records, as rows of f32. Reading them leaves nothing resident.
+    pub fn rows(&self, images: impl IntoIterator<Item = Digest>) -> Result<Rows> {
+        let record = |image| {
+            self.get(image).map(|bytes| bytemuck::cast_slice(bytes)).context("a feature is missing from the cache")
+        };
+        let values = images.into_iter().map(record).collect::<Result<Vec<&[f32]>>>()?.concat();
+        self.release();
+        Ok(Rows { values, width: self.record_size / size_of::<f32>() })
+    }
+
+    /// Gives back the memory that reading records made resident.
+    pub fn release(&self) {
+        #[cfg(unix)]
+        for map in &self.maps {
+            // SAFETY: the map is of a file that never changes, so its pages come back as they were.
+            let _ = unsafe { map.unchecked_advise(memmap2::UncheckedAdvice::DontNeed) };
+        }
+    }
+
+    /// A failure loses the records since the last save.
     pub fn append(&mut self, image: Digest, record: &[u8]) -> Result<()> {
         assert_eq!(record.len(), self.record_size);
-        let pack = match &mut self.open_pack {
+        let mut pack = match self.open_pack.take() {
             Some(pack) => pack,
-            empty => empty.insert(OpenPack {
-                file: temporary_in(&self.entry.path)?,
-                hasher: blake3::Hasher::new(),
-                images: Vec::new(),
-            }),
+            None => {
+                OpenPack { file: temporary_in(&self.entry.path)?, hasher: blake3::Hasher::new(), images: Vec::new() }
+            }
         };
         pack.images.push(image);
-        pack.write(record)
+        pack.write(record)?;
+        self.open_pack = Some(pack);
+        Ok(())
     }
 
     pub fn save_if_due(&mut self) -> Result<()> {
@@ -122,8 +156,17 @@ impl Series {
         pack.write(&pack.images.iter().flat_map(|image| image.0).collect::<Vec<_>>())?;
         let path = self.entry.path.join(pack_name(Digest(pack.hasher.finalize().into())));
         commit(pack.file, &path).with_context(|| format!("cannot write {}", path.display()))?;
-        self.records.extend(Pack::map(path, self.record_size)?.records());
+        let pack = Pack::map(path, self.record_size)?;
+        self.records.extend(pack.records());
+        self.maps.push(pack.map);
         Ok(())
+    }
+}
+
+/// A run that is stopped, or fails, keeps what it has computed if it can.
+impl Drop for Series {
+    fn drop(&mut self) {
+        let _ = self.save();
     }
 }
 
@@ -137,6 +180,29 @@ impl OpenPack {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn no_cut_or_flipped_pack_gives_a_record() {
+        use rand::Rng;
+        let (folder, rng) = (tempfile::tempdir().unwrap(), &mut crate::kernels::seeded(0, "packs"));
+        let (cache, images) = (Cache::at(folder.path()).unwrap(), [b"a", b"b", b"c"].map(|name| Digest::of(name)));
+        let open = || Series::open(&cache, Area::Banks, Digest::of(b"key"), 8, &images, false).unwrap();
+        let mut series = open();
+        images.iter().for_each(|&image| series.append(image, &[7; 8]).unwrap());
+        series.save().unwrap();
+        let path = packs_in(&series.entry.path, 8).unwrap().remove(0).path;
+        let whole = fs::read(&path).unwrap();
+        for case in 0..crate::kernels::testing::cases(400) {
+            let (mut bytes, at) = (whole.clone(), rng.random_range(0..whole.len()));
+            match case % 3 {
+                0 => bytes.truncate(at),
+                1 => bytes[at] ^= 1 << rng.random_range(0..8),
+                _ => bytes.insert(at, rng.random()),
+            }
+            fs::write(&path, bytes).unwrap();
+            assert!(images.iter().all(|&image| open().get(image).is_none()), "case {case}");
+        }
+    }
 
     #[test]
     fn saved_records_return_and_damaged_packs_do_not() {

@@ -7,6 +7,7 @@ use std::time::Instant;
 
 use anyhow::Result;
 use rayon::prelude::*;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use walkdir::WalkDir;
 
@@ -123,6 +124,18 @@ impl Step {
         let record = Record { ingredients, seconds: started.elapsed().as_secs_f64(), bytes, files };
         write_json(&entry.path.join(RECORD), &record)?;
         Ok(Self { record, computed: true, entry })
+    }
+
+    /// A small value from the cache, or else from `compute`.
+    pub fn value<T: Serialize + DeserializeOwned>(
+        cache: &Cache,
+        ingredients: Ingredients,
+        compute: impl FnOnce() -> Result<T>,
+    ) -> Result<T> {
+        const FILE: &str = "value.json";
+        read_json(
+            &Self::obtain(cache, ingredients, false, |folder| write_json(&folder.join(FILE), &compute()?))?.file(FILE),
+        )
     }
 
     pub fn file(&self, name: &str) -> PathBuf {

@@ -24,30 +24,45 @@ pub type Columns<'a> = Vec<(&'a str, ArrayRef)>;
 pub const GROUP_VALUES: usize = 1 << 22;
 
 /// Writes one table, a row group for each batch. There must be at least one.
-pub fn write_batches<'a>(path: &Path, batches: impl IntoIterator<Item = Result<Columns<'a>>>) -> Result<()> {
-    let write = || -> Result<()> {
-        let mut writer = None;
-        for columns in batches {
+pub struct Writer<'a> {
+    path: &'a Path,
+    file: Option<ArrowWriter<File>>,
+}
+
+impl<'a> Writer<'a> {
+    pub fn new(path: &'a Path) -> Self {
+        Self { path, file: None }
+    }
+
+    pub fn write(&mut self, columns: Columns) -> Result<()> {
+        let write = || -> Result<()> {
             let batch = RecordBatch::try_from_iter_with_nullable(
-                columns?.into_iter().map(|(name, values)| (name, values, true)),
+                columns.into_iter().map(|(name, values)| (name, values, true)),
             )?;
-            let writer = match &mut writer {
-                Some(writer) => writer,
-                empty => {
-                    empty.insert(ArrowWriter::try_new(File::create(path)?, batch.schema(), Some(properties(&batch)))?)
-                }
+            let file = match &mut self.file {
+                Some(file) => file,
+                empty => empty.insert(ArrowWriter::try_new(
+                    File::create(self.path)?,
+                    batch.schema(),
+                    Some(properties(&batch)),
+                )?),
             };
-            writer.write(&batch)?;
-            writer.flush()?;
-        }
-        writer.context("a table needs a batch")?.close()?;
-        Ok(())
-    };
-    write().with_context(|| format!("cannot write {}", path.display()))
+            file.write(&batch)?;
+            Ok(file.flush()?)
+        };
+        write().with_context(|| format!("cannot write {}", self.path.display()))
+    }
+
+    pub fn finish(self) -> Result<()> {
+        let closed = self.file.context("a table needs a batch")?.close();
+        closed.map(drop).with_context(|| format!("cannot write {}", self.path.display()))
+    }
 }
 
 pub fn write(path: &Path, columns: Columns) -> Result<()> {
-    write_batches(path, [Ok(columns)])
+    let mut writer = Writer::new(path);
+    writer.write(columns)?;
+    writer.finish()
 }
 
 /// Embeddings neither repeat nor compress, so tables that hold them are written plain.
@@ -86,19 +101,35 @@ pub fn read(path: &Path, paths: &[&[&str]]) -> Result<RecordBatch> {
     read().with_context(|| format!("cannot read {}", path.display()))
 }
 
-/// The `embedding` column of a table that a stage wrote.
-pub fn read_embeddings(path: &Path) -> Result<Rows> {
-    let file = project(open(path)?, &[&["embedding"]]).with_batch_size(256);
-    let (count, mut rows) =
-        (file.metadata().file_metadata().num_rows() as usize, Rows { values: Vec::new(), width: 1 });
+/// Hands `visit` the `embedding` column of a table that a stage wrote, a batch at a time, with the place among `rows`
+/// of the batch's first. `rows` ascend.
+pub fn scan_embeddings(path: &Path, rows: &[usize], mut visit: impl FnMut(usize, Rows) -> Result<()>) -> Result<()> {
+    let file = project(open(path)?, &[&["embedding"]]).with_batch_size(2048);
+    let (mut start, mut done) = (0, 0);
     for batch in file.build()? {
-        let batch = batch?;
+        let batch = batch.with_context(|| format!("cannot read {}", path.display()))?;
         let lists = batch.column(0).as_fixed_size_list();
-        rows.width = lists.value_length() as usize;
-        rows.values.reserve_exact(count * rows.width - rows.values.len());
-        rows.values.extend_from_slice(lists.values().as_primitive::<Float32Type>().values());
+        let (width, all) = (lists.value_length() as usize, lists.values().as_primitive::<Float32Type>().values());
+        let wanted = rows[done..].iter().take_while(|&&row| row < start + lists.len());
+        let wanted: Vec<&[f32]> = wanted.map(|row| &all[(row - start) * width..][..width]).collect();
+        if !wanted.is_empty() {
+            visit(done, Rows { values: wanted.concat(), width })?;
+        }
+        (start, done) = (start + lists.len(), done + wanted.len());
     }
-    Ok(rows)
+    Ok(())
+}
+
+/// The embeddings of `rows`, which ascend.
+pub fn read_embeddings(path: &Path, rows: &[usize]) -> Result<Rows> {
+    let mut all = Rows { values: Vec::new(), width: 1 };
+    scan_embeddings(path, rows, |_, batch| {
+        all.width = batch.width;
+        all.values.reserve_exact(rows.len() * all.width - all.values.len());
+        all.values.extend(batch.values);
+        Ok(())
+    })?;
+    Ok(all)
 }
 
 /// `values` as nested fixed-size lists, with `shape` for each row.

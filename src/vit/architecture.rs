@@ -22,6 +22,11 @@ pub struct Architecture {
 }
 
 impl Architecture {
+    /// The side of the squares of patches that SEPNet averages.
+    pub fn pool(&self) -> usize {
+        self.grid().min(4)
+    }
+
     /// `config` is timm's or Transformers', `kernel` the shape of the patch embedding, and `positions` the number of
     /// stored positions.
     pub(super) fn read(config: &Value, kernel: &[usize], positions: usize, depth: usize) -> Result<Self> {

@@ -71,8 +71,12 @@ impl Vit {
         unit(&self.norm("norm")?.forward(&cls)?)
     }
 
-    pub fn patch_head(&self, pool: usize, precision: Precision) -> Result<PatchHead> {
-        let block = self.block(self.architecture.last_block()).full()?.frozen(precision)?;
+    /// With a precision it is laid out for inference, and without one it passes gradients.
+    pub fn patch_head(&self, pool: usize, frozen: Option<Precision>) -> Result<PatchHead> {
+        let mut block = self.block(self.architecture.last_block()).full()?;
+        if let Some(precision) = frozen {
+            block = block.frozen(precision)?;
+        }
         // Patches beyond the last whole square are left out.
         let (grid, side) = (self.architecture.grid(), self.architecture.grid() / pool);
         let token = |(square, cell): (usize, usize)| {

@@ -61,11 +61,11 @@ fn features_equal_the_stock_vits() -> Result<()> {
     }
     let tokens = vit.prefix(DEPTH - 1, Precision::F32)?.forward(&images)?;
     let patches = expected.i((.., 1..))?;
-    assert_close(&vit.patch_head(1, Precision::F32)?.forward(&tokens)?, &unit(&patches)?, 5e-4);
+    assert_close(&vit.patch_head(1, Some(Precision::F32))?.forward(&tokens)?, &unit(&patches)?, 5e-4);
     for pool in [2, 3] {
         let pooled =
             patches.transpose(1, 2)?.reshape((3, WIDTH, 4, 4))?.avg_pool2d(pool)?.flatten_from(2)?.transpose(1, 2)?;
-        assert_close(&vit.patch_head(pool, Precision::F32)?.forward(&tokens)?, &unit(&pooled)?, 5e-4);
+        assert_close(&vit.patch_head(pool, Some(Precision::F32))?.forward(&tokens)?, &unit(&pooled)?, 5e-4);
     }
     let rounded = vit.prefix(DEPTH - 1, Precision::Int8)?.forward(&images)?;
     assert_close(&vit.features(&rounded, DEPTH - 1)?, &unit(&expected.i((.., 0))?)?, 0.04);

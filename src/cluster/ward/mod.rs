@@ -4,7 +4,7 @@ mod reciprocal;
 
 use anyhow::{Result, ensure};
 
-use super::Rows;
+use super::{Labels, Rows};
 use crate::kernels::vectorised;
 
 /// Up to this many points, kodama's condensed matrix is the faster way.
@@ -15,12 +15,13 @@ const CONDENSED_UP_TO: usize = 512;
 pub struct Merge {
     pub a: usize,
     pub b: usize,
-    /// The rise in the sum of squared distances to centroids.
+    /// The rise in the sum of squared distances to centroids, or -1 where labels force the merge.
     pub cost: f64,
 }
 
 /// All merges of some points, cheapest first.
 pub struct Tree {
+    pub rows: usize,
     pub merges: Vec<Merge>,
 }
 
@@ -48,6 +49,7 @@ impl Tree {
             Merge { a: member[step.cluster1], b: member[step.cluster2], cost: step.dissimilarity.powi(2) / 2.0 }
         };
         Self {
+            rows: rows.len(),
             merges: kodama::linkage(&mut distances, rows.len(), kodama::Method::Ward)
                 .steps()
                 .iter()
@@ -58,16 +60,27 @@ impl Tree {
 
     /// By rounds of reciprocal nearest neighbours, in memory linear in the number of points, which must be finite.
     pub fn by_reciprocal_neighbours(points: &Rows) -> Self {
-        let mut merges = reciprocal::merges(points);
-        merges.sort_by(|a, b| a.cost.total_cmp(&b.cost));
-        Self { merges }
+        Self::from_classes(points, &Labels::new(vec![None; points.len()], 0))
     }
 
-    /// Each row's cluster when `count` are left, numbered by first row.
+    /// Starts with each class's labelled rows merged, and never joins two classes. The points must be finite.
+    pub fn from_classes(points: &Rows, labels: &Labels) -> Self {
+        let mut merges = reciprocal::merges(points, labels);
+        merges.sort_by(|a, b| a.cost.total_cmp(&b.cost));
+        Self { rows: points.len(), merges }
+    }
+
+    /// How many clusters are left once every merge under `cost` is made.
+    pub fn count_at(&self, cost: f64) -> usize {
+        self.rows - self.merges.partition_point(|merge| merge.cost < cost)
+    }
+
+    /// Each row's cluster when `count` are left, or as few as can be, numbered by first row.
     pub fn cut(&self, count: usize) -> Vec<usize> {
-        let rows = self.merges.len() + 1;
+        let rows = self.rows;
         let mut parents: Vec<usize> = (0..rows).collect();
-        for merge in &self.merges[..rows.saturating_sub(count.max(1))] {
+        let forced = self.merges.iter().take_while(|merge| merge.cost < 0.0).count();
+        for merge in self.merges.iter().take(rows.saturating_sub(count.max(1)).max(forced)) {
             let (a, b) = (root(&mut parents, merge.a), root(&mut parents, merge.b));
             parents[a.max(b)] = a.min(b);
         }

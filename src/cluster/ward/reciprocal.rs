@@ -10,8 +10,8 @@ use std::collections::HashMap;
 use rayon::prelude::*;
 
 use super::{Merge, squared_distance};
-use crate::cluster::Rows;
 use crate::cluster::neighbours::{Candidate, Field};
+use crate::cluster::{Labels, Rows};
 
 const RUNNERS_UP: usize = 24;
 /// Keeps a floor that was derived in f64 under the cost that rounding may later give.
@@ -32,6 +32,8 @@ struct Cluster {
     row: usize,
     size: f64,
     centre: Vec<f64>,
+    /// Whether it holds a known class. Two that do cost infinity, which leaves every floor a floor.
+    is_class: bool,
     /// The cost of its last merge.
     height: f64,
     /// The cluster that it is now part of, or itself.
@@ -51,10 +53,10 @@ struct Forest {
 }
 
 /// Every merge, each after the ones that made its two clusters.
-pub fn merges(points: &Rows) -> Vec<Merge> {
-    let mut forest = Forest::new(points);
-    let mut stale = forest.alive.clone();
-    while forest.alive.len() > 1 {
+pub fn merges(points: &Rows, labels: &Labels) -> Vec<Merge> {
+    let mut forest = Forest::new(points, labels);
+    let (mut stale, classes) = (forest.alive.clone(), forest.clusters.iter().filter(|c| c.is_class).count());
+    while forest.alive.len() > classes.max(1) {
         forest.find_nearest(&stale);
         stale = forest.merge_reciprocal_pairs();
     }
@@ -62,21 +64,24 @@ pub fn merges(points: &Rows) -> Vec<Merge> {
 }
 
 impl Forest {
-    /// Identical points would merge only one pair a round, so they start as one weighted point.
-    fn new(points: &Rows) -> Self {
+    /// A class's labelled rows start as one weighted point. So do identical points, which would otherwise merge only
+    /// one pair a round.
+    fn new(points: &Rows, labels: &Labels) -> Self {
         let (mut clusters, mut merges) = (Vec::<Cluster>::new(), Vec::new());
-        let mut seen = HashMap::<&[u8], usize>::new();
-        for (row, point) in points.iter().enumerate() {
-            let id = *seen.entry(bytemuck::cast_slice(point)).or_insert(clusters.len());
+        let mut seen = HashMap::<Result<usize, &[u8]>, usize>::new();
+        for (row, (point, class)) in points.iter().zip(&labels.of_row).enumerate() {
+            let id = *seen.entry(class.ok_or(bytemuck::cast_slice(point))).or_insert(clusters.len());
             if let Some(twin) = clusters.get_mut(id) {
                 twin.size += 1.0;
-                merges.push(Merge { a: twin.row, b: row, cost: 0.0 });
+                twin.centre.iter_mut().zip(point).for_each(|(own, &x)| *own += (f64::from(x) - *own) / twin.size);
+                merges.push(Merge { a: twin.row, b: row, cost: if class.is_some() { -1.0 } else { 0.0 } });
             } else {
                 let (centre, outlook) = (point.iter().copied().map(f64::from).collect(), Outlook::default());
                 clusters.push(Cluster {
                     row,
                     size: 1.0,
                     centre,
+                    is_class: class.is_some(),
                     height: 0.0,
                     owner: id,
                     slot: id,
@@ -92,6 +97,9 @@ impl Forest {
 
     fn cost(&self, a: usize, b: usize) -> f64 {
         let (a, b) = (&self.clusters[a], &self.clusters[b]);
+        if a.is_class && b.is_class {
+            return f64::INFINITY;
+        }
         a.size * b.size / (a.size + b.size) * squared_distance(&a.centre, &b.centre)
     }
 
@@ -198,6 +206,7 @@ impl Forest {
     fn merge(&mut self, a: usize, b: usize, cost: f64) {
         let [kept, gone] = self.clusters.get_disjoint_mut([a, b]).expect("no cluster is its own nearest");
         kept.size += gone.size;
+        kept.is_class |= gone.is_class;
         let pull = gone.size / kept.size;
         kept.centre
             .iter_mut()

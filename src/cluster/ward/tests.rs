@@ -21,25 +21,32 @@ fn reciprocal_neighbours_give_kodamas_merges() {
     }
 }
 
-/// Replays the merges naively, and checks that each was a cheapest one at the time.
-fn assert_each_merge_is_cheapest(points: &Rows, tree: &Tree) {
+/// Replays the merges naively, and checks that each that no label forced was a cheapest one of those allowed.
+fn assert_each_merge_is_cheapest(points: &Rows, labels: &Labels, tree: &Tree) {
+    let mut class = labels.of_row.clone();
     let as_cluster = |point: &[f32]| Some((1.0, point.iter().copied().map(f64::from).collect::<Vec<_>>()));
     let mut clusters: Vec<Option<(f64, Vec<f64>)>> = points.iter().map(as_cluster).collect();
     let mut parents: Vec<usize> = (0..points.len()).collect();
     let cost = |(m, x): &(f64, Vec<f64>), (n, y): &(f64, Vec<f64>)| {
         m * n / (m + n) * x.iter().zip(y).map(|(x, y)| (x - y) * (x - y)).sum::<f64>()
     };
-    assert_eq!(tree.merges.len(), points.len() - 1);
+    assert_eq!(tree.merges.len(), points.len() - labels.known.max(1));
     for merge in &tree.merges {
-        let alive: Vec<_> = clusters.iter().flatten().collect();
+        let alive: Vec<_> = clusters.iter().zip(&class).filter_map(|(x, class)| Some((x.as_ref()?, class))).collect();
         let pairs = (0..alive.len()).flat_map(|i| (0..i).map(move |j| (i, j)));
-        let cheapest = pairs.map(|(i, j)| cost(alive[i], alive[j])).fold(f64::INFINITY, f64::min);
+        let allowed = pairs.filter(|&(i, j)| alive[i].1.is_none() || alive[j].1.is_none());
+        let cheapest = allowed.map(|(i, j)| cost(alive[i].0, alive[j].0)).fold(f64::INFINITY, f64::min);
         let (a, b) = (root(&mut parents, merge.a), root(&mut parents, merge.b));
         let (x, y) = (clusters[a].take().unwrap(), clusters[b].take().unwrap());
-        assert!(
-            cost(&x, &y) <= cheapest + 1e-9 && (cost(&x, &y) - merge.cost).abs() < 1e-9,
-            "{merge:?}, not {cheapest}"
-        );
+        if class[a].is_some() && class[b].is_some() {
+            assert_eq!(class[a], class[b]);
+        } else {
+            assert!(
+                cost(&x, &y) <= cheapest + 1e-9 && (cost(&x, &y) - merge.cost).abs() < 1e-9,
+                "{merge:?}, not {cheapest}"
+            );
+        }
+        class[a] = class[a].or(class[b]);
         clusters[a] = Some((x.0 + y.0, x.1.iter().zip(&y.1).map(|(p, q)| (x.0 * p + y.0 * q) / (x.0 + y.0)).collect()));
         parents[b] = a;
     }
@@ -57,7 +64,17 @@ fn with_ties_and_duplicates_each_merge_is_a_cheapest_one() {
     // The corners of a simplex: every pair costs the same, far beyond any list of runners-up.
     cases.push(Rows { values: (0..60 * 60).map(|i| f32::from(i % 61 == 0)).collect(), width: 60 });
     for points in cases {
-        assert_each_merge_is_cheapest(&points, &Tree::by_reciprocal_neighbours(&points));
+        let unlabelled = Labels::new(vec![None; points.len()], 0);
+        assert_each_merge_is_cheapest(&points, &unlabelled, &Tree::by_reciprocal_neighbours(&points));
+    }
+}
+
+#[test]
+fn from_classes_each_merge_is_a_cheapest_one_that_joins_no_two() {
+    for (known, labelled, noise) in [(1, 5, 1.0), (7, 40, 0.5), (60, 120, 2.0), (5, 199, 1.0)] {
+        let points = blobs(8, 25, 6, noise);
+        let labels = Labels::new((0..200).map(|row| (row < labelled).then_some(row % known)).collect(), known);
+        assert_each_merge_is_cheapest(&points, &labels, &Tree::from_classes(&points, &labels));
     }
 }
 

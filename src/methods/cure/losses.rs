@@ -8,33 +8,10 @@ use candle_nn::ops::{log_softmax, softmax};
 use crate::cluster::Labels;
 use crate::config::{Adjustment, Energy};
 use crate::kernels::{matmul, unit};
+use crate::methods::losses::{contrast, mean_surprise, other_view, pair_logits, table};
 
 /// Divides cosines into logits, and is Eq. 5's tau.
 pub const TEMPERATURE: f64 = 0.1;
-
-fn table(shape: (usize, usize), device: &Device, cell: impl Fn(usize, usize) -> f32) -> Result<Tensor> {
-    Tensor::from_vec((0..shape.0 * shape.1).map(|i| cell(i / shape.1, i % shape.1)).collect(), shape, device)
-}
-
-/// The mean of `-log_p` over each row's `positive` columns, and then over the rows that have any.
-fn mean_surprise(log_p: &Tensor, positive: impl Fn(usize, usize) -> bool) -> Result<Tensor> {
-    let (rows, columns) = log_p.dims2()?;
-    let counts: Vec<usize> = (0..rows).map(|i| (0..columns).filter(|&j| positive(i, j)).count()).collect();
-    let active = counts.iter().filter(|&&count| count > 0).count();
-    let weight = |i: usize, j: usize| if positive(i, j) { -1.0 / (counts[i] * active) as f32 } else { 0.0 };
-    (log_p * table((rows, columns), log_p.device(), weight)?)?.sum_all()
-}
-
-/// The rows' similarities to each other as logits, with no row its own candidate.
-fn pair_logits(z: &Tensor, temperature: f64) -> Result<Tensor> {
-    let rows = z.dim(0)?;
-    (matmul(z, &z.t()?)? / temperature)? + table((rows, rows), z.device(), |i, j| if i == j { -1e4 } else { 0.0 })?
-}
-
-fn other_view(x: &Tensor) -> Result<Tensor> {
-    let half = x.dim(0)? / 2;
-    Tensor::cat(&[x.narrow(0, half, half)?, x.narrow(0, 0, half)?], 0)
-}
 
 /// Eq. 1: how far the prototypes are from each other. The paper sums the pairs over `M - 1`; its code averages them.
 pub fn semantic_energy(prototypes: &Tensor, form: Energy) -> Result<Tensor> {
@@ -85,9 +62,8 @@ pub fn alignment(z: &Tensor, own_prototypes: &Tensor, labels: &Labels, alpha: f6
 /// Eq. 7, as the authors ran it: the prototype is a second view, under SupCon (at 0.07) and InfoNCE (at 1).
 pub fn contrastive_alignment(z: &Tensor, own_prototypes: &Tensor, labels: &Labels, alpha: f64) -> Result<Tensor> {
     let (views, rows) = (Tensor::cat(&[z, own_prototypes], 0)?, labels.of_row.len());
-    let log_p = |temperature| log_softmax(&pair_logits(&views, temperature)?, D::Minus1);
-    let supervised = mean_surprise(&log_p(0.07)?, |i, j| i != j && labels.of_row[i % rows] == labels.of_row[j % rows])?;
-    let by_instance = mean_surprise(&log_p(1.0)?, |i, j| i.abs_diff(j) == rows)?;
+    let supervised = contrast(&views, 0.07, |i, j| labels.of_row[i % rows] == labels.of_row[j % rows])?;
+    let by_instance = contrast(&views, 1.0, |i, j| i.abs_diff(j) == rows)?;
     (supervised * alpha)? + by_instance * (1.0 - alpha)
 }
 
@@ -131,8 +107,10 @@ pub fn virtual_sampling(cosines: &Tensor, known: usize, t: f64) -> Result<Tensor
     cosines.broadcast_mul(&table((1, cosines.dim(1)?), cosines.device(), factor)?)
 }
 
-/// Eq. 13's `H`: minus the entropy of the batch's mean prediction.
-pub fn entropy_regulariser(logits: &Tensor) -> Result<Tensor> {
+/// Eq. 13's `H`: minus the entropy of the batch's mean prediction. With the classes' `sizes` relative to their mean,
+/// it is least where the prediction follows those.
+pub fn entropy_regulariser(logits: &Tensor, sizes: Option<&Tensor>) -> Result<Tensor> {
     let mean = softmax(logits, D::Minus1)?.mean(0)?;
-    (&mean * (&mean + 1e-12)?.log()?)?.sum_all()
+    let relative = sizes.map_or(Ok(mean.clone()), |sizes| &mean / sizes)?;
+    (&mean * (relative + 1e-12)?.log()?)?.sum_all()
 }

@@ -6,10 +6,11 @@ mod stage_two;
 
 use anyhow::Result;
 
-use super::trainer::{Phase, steps_per_epoch};
+use super::optimiser::Rule;
+use super::trainer::{Draw, Phase, epochs_for};
 use super::{Facts, Job, Method, Trained, Tuned, Unfrozen, digest_of};
 use crate::cluster::Rows;
-use crate::config::Settings;
+use crate::config::{Clusterer, Settings, Views};
 use stage_one::StageOne;
 use stage_two::StageTwo;
 
@@ -23,7 +24,8 @@ impl Method for Cure {
     fn settle(&self, settings: &mut Settings, facts: &Facts) {
         let (finetune, cure) = (&mut settings.finetune, &mut settings.cure);
         let batch_size = finetune.batch_size.settle(if facts.has_images { 128 } else { 256 });
-        let epochs_for = |steps: usize, rows: usize| steps.div_ceil(steps_per_epoch(rows, batch_size));
+        let epochs_for = |steps, rows| epochs_for(steps, rows, batch_size);
+        finetune.clusterer.settle(Clusterer::Guided);
         if facts.has_images {
             // A long stage I costs the new classes more than it gains the known ones. One block learns slower.
             cure.tune_epochs.settle(epochs_for(300, facts.labelled).min(if facts.tunes_one_block { 20 } else { 10 }));
@@ -58,9 +60,10 @@ impl Method for Cure {
                 labels: &job.labels.select(&rows),
                 epochs: cure.tune_epochs.settled(),
                 lr: cure.tune_lr,
-                two_views: false,
+                rule: Rule::sgd(&settings.finetune),
+                draw: Draw::Centres,
             };
-            let encoder = job.backbone.encoder(&tuned, Unfrozen::FromFirstBlock, &rows, 1)?;
+            let encoder = job.backbone.encoder(&tuned, Unfrozen::FromFirstBlock, &rows, Views::Stored(1))?;
             history = job.trainer.train(&phase, &*encoder, &StageOne::new(settings, phase.labels, &*encoder)?)?;
             tuned = encoder.tuned();
         }
@@ -73,13 +76,15 @@ impl Method for Cure {
             labels: job.labels,
             epochs: settings.finetune.epochs.settled(),
             lr: settings.finetune.lr.settled(),
-            two_views: true,
+            rule: Rule::sgd(&settings.finetune),
+            draw: Draw::TwoViews,
         };
         let encoder = job.backbone.encoder(&tuned, Unfrozen::LastBlock, &rows, settings.finetune.views.settled())?;
         let objective = StageTwo::new(settings, job.labels, job.classes, &*encoder)?;
         history.extend(job.trainer.train(&phase, &*encoder, &objective)?);
         tuned.extend(encoder.tuned());
-        Ok(Trained { tuned, prototypes: Rows::from_tensor(&objective.prototypes.variable)?.into_unit(), history })
+        let prototypes = Rows::from_tensor(&objective.prototypes.variable)?.into_unit();
+        Ok(Trained { tuned, prototypes, absent: job.labels.absent.clone(), history })
     }
 }
 

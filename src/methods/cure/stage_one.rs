@@ -1,20 +1,16 @@
 //! Stage I: the known classes' prototypes and the backbone learn from the labelled rows.
 
 use anyhow::Result;
-use candle_core::{Tensor, Var};
+use candle_core::Tensor;
 
 use super::losses::{alignment, contrastive_alignment, cross_entropy, energy_penalty, log_posterior, semantic_energy};
 use crate::cluster::{Labels, centroids};
 use crate::config::{self, Alignment, PrototypeStart, Settings};
-use crate::kernels::{matmul, normal, seeded, unit};
+use crate::kernels::{matmul, seeded, unit};
 use crate::methods::Encoder;
-use crate::methods::layers::Projection;
-use crate::methods::sgd::Parameter;
-use crate::methods::trainer::{Objective, Terms};
-
-/// Prototypes are used at length 1, so their stored length only sets how fast they turn. This is the length of a row
-/// of a freshly initialised linear layer.
-const START_LENGTH: f64 = 0.577;
+use crate::methods::layers::{Projection, START_LENGTH, random_prototypes};
+use crate::methods::optimiser::Parameter;
+use crate::methods::trainer::{Batch, Objective, Terms};
 
 pub struct StageOne<'a> {
     settings: &'a config::Cure,
@@ -35,9 +31,8 @@ impl<'a> StageOne<'a> {
             Alignment::None => &[],
         };
         let projection = Projection::new(widths, rng, device)?;
-        let head = projection.variables().map(|(name, variable)| Parameter::new(name, variable, cure.tune_head_lr));
-        let head = head.collect::<Result<_>>()?;
-        let random = Var::from_tensor(&(unit(&normal(rng, (labels.known, width), 1.0, device)?)? * START_LENGTH)?)?;
+        let head = projection.parameters(cure.tune_head_lr)?;
+        let random = random_prototypes((labels.known, width), rng, device)?;
         Ok(Self {
             settings: cure,
             labels,
@@ -63,7 +58,7 @@ impl Objective for StageOne<'_> {
     }
 
     /// Eq. 8.
-    fn loss(&self, features: &Tensor, labels: &Labels, _: f64) -> Result<Terms> {
+    fn loss(&self, &Batch { features, labels, .. }: &Batch) -> Result<Terms> {
         let (cure, prototypes) = (self.settings, unit(&self.prototypes.variable)?);
         let energy = energy_penalty(&semantic_energy(&prototypes, cure.energy_form)?, cure.energy_epsilon)?;
         let mut terms = vec![
@@ -76,8 +71,7 @@ impl Objective for StageOne<'_> {
             Alignment::None => return Ok(terms),
         };
         let classes = Tensor::from_iter(labels.labelled().map(|(_, class)| class as u32), features.device())?;
-        // The authors project the feature before it is normalised, when it is about sqrt(width) long.
-        let z = self.projection.forward(&(features * (features.dim(1)? as f64).sqrt())?)?;
+        let z = self.projection.of_features(features)?;
         let own_prototypes = self.projection.forward(&prototypes)?.index_select(&classes, 0)?;
         terms.push(("alignment", align(&z, &own_prototypes, labels, cure.tune_alpha)?));
         Ok(terms)

@@ -7,12 +7,18 @@ use super::losses::{
     adjusted, class_frequencies, cross_entropy, energy_penalty, entropy_regulariser, log_posterior, self_distillation,
     semantic_energy, symmetric_kl, teacher, virtual_sampling,
 };
-use crate::cluster::{Clustering, Labels, clusters_to_prototypes};
+use crate::cluster::{Clustering, Labels, choose_prototypes, clusters_to_prototypes};
 use crate::config::Settings;
 use crate::kernels::{matmul, seeded, unit};
 use crate::methods::Encoder;
-use crate::methods::sgd::Parameter;
-use crate::methods::trainer::{Objective, Terms};
+use crate::methods::layers::Projection;
+use crate::methods::losses::{bar_absent, warmed};
+use crate::methods::optimiser::Parameter;
+use crate::methods::simgcd::contrastive_terms;
+use crate::methods::trainer::{Batch, Objective, Terms};
+
+/// C2P is given at least this many rows for each class.
+const SMALLEST_SAMPLE: usize = 10;
 
 pub struct StageTwo<'a> {
     settings: &'a Settings,
@@ -20,13 +26,25 @@ pub struct StageTwo<'a> {
     classes: usize,
     frequencies: Tensor,
     pub prototypes: Parameter,
+    /// What the entropy term aims at: each class's size at the last C2P, over their mean.
+    sizes: Var,
+    /// For the contrastive terms, if they are on.
+    projection: Option<(Projection, Vec<Parameter>)>,
 }
 
 impl<'a> StageTwo<'a> {
     pub fn new(settings: &'a Settings, labels: &'a Labels, classes: usize, encoder: &dyn Encoder) -> Result<Self> {
         let unset = Var::zeros((classes, encoder.width()), DType::F32, encoder.device())?;
         let prototypes = Parameter::new("prototypes", &unset, settings.cure.prototype_lr.settled())?;
+        let mut projection = None;
+        if settings.cure.contrastive_weight > 0.0 {
+            let head = Projection::deep(encoder.width(), &mut seeded(settings.seed, "stage II"), encoder.device())?;
+            let own = head.parameters(settings.finetune.lr.settled())?;
+            projection = Some((head, own));
+        }
         Ok(Self {
+            sizes: Var::ones(classes, DType::F32, encoder.device())?,
+            projection,
             settings,
             labels,
             classes,
@@ -34,17 +52,15 @@ impl<'a> StageTwo<'a> {
             prototypes,
         })
     }
-
-    fn teacher_temperature(&self, progress: f64) -> f64 {
-        let cure = &self.settings.cure;
-        let warmed = if progress < cure.teacher_warmup { progress / cure.teacher_warmup } else { 1.0 };
-        cure.teacher_start + warmed * (cure.teacher_end - cure.teacher_start)
-    }
 }
 
 impl Objective for StageTwo<'_> {
     fn parameters(&self) -> Vec<&Parameter> {
-        vec![&self.prototypes]
+        self.projection.iter().flat_map(|(_, own)| own).chain([&self.prototypes]).collect()
+    }
+
+    fn state(&self) -> Vec<(String, Var)> {
+        vec![("sizes".into(), self.sizes.clone())]
     }
 
     /// C2P.
@@ -53,33 +69,45 @@ impl Objective for StageTwo<'_> {
         if !epoch.is_multiple_of(settings.cure.c2p_every.settled()) {
             return Ok(());
         }
-        let count = settings.cure.c2p_images.settled().max(self.classes).min(all);
-        let mut rows =
-            rand::seq::index::sample(&mut seeded(settings.seed, format!("C2P {epoch}")), all, count).into_vec();
-        rows.sort_unstable();
+        let count = settings.cure.c2p_images.settled().max(SMALLEST_SAMPLE * self.classes).min(all);
+        let rows = self.labels.sample(count, &mut seeded(settings.seed, format!("C2P {epoch}")));
         let (features, labels) = (encoder.centre_features(&rows)?, self.labels.select(&rows));
         let clustering =
-            Clustering { clusterer: settings.finetune.clusterer, count: self.classes, seed: settings.seed };
+            Clustering { clusterer: settings.finetune.clusterer.settled(), count: self.classes, seed: settings.seed };
         let prototypes = clusters_to_prototypes(clustering, &features, &labels)?;
+        let mut sizes = vec![1f32; self.classes];
+        for choice in choose_prototypes(&features, &prototypes, &labels.absent, |row| labels.of_row[row]) {
+            sizes[choice.prototype] += 1.0;
+        }
+        let sizes = Tensor::new(sizes, encoder.device())?.powf(settings.cure.prior_power)?;
+        self.sizes.set(&sizes.broadcast_div(&sizes.mean_all()?)?)?;
         self.prototypes.restart_at(&prototypes.to_tensor(encoder.device())?)
     }
 
     /// Eq. 13.
-    fn loss(&self, features: &Tensor, labels: &Labels, progress: f64) -> Result<Terms> {
+    fn loss(&self, &Batch { features, labels, progress, .. }: &Batch) -> Result<Terms> {
         let (cure, stored) = (&self.settings.cure, self.prototypes.variable.as_tensor());
         let prototypes = if cure.normalise_prototypes { unit(stored)? } else { stored.clone() };
-        let cosines = matmul(features, &prototypes.t()?)?;
+        let cosines = bar_absent(&matmul(features, &prototypes.t()?)?, labels)?;
         let log_p = log_posterior(&cosines)?;
-        let teacher = teacher(&cosines, self.teacher_temperature(progress))?;
+        let teacher = teacher(&cosines, warmed(cure.teacher_start, cure.teacher_end, cure.teacher_warmup, progress))?;
         let distillation = self_distillation(&teacher, &adjusted(&log_p, &self.frequencies, cure.adjustment)?, labels)?;
-        let entropy = entropy_regulariser(&virtual_sampling(&cosines, labels.known, cure.virtual_sampling)?)?;
-        let energy = energy_penalty(&semantic_energy(stored, cure.energy_form)?, cure.energy_epsilon)?;
-        Ok(vec![
+        let logits = virtual_sampling(&cosines, labels.known, cure.virtual_sampling)?;
+        let entropy = entropy_regulariser(&logits, Some(&self.sizes.as_detached_tensor()))?;
+        let mut terms = vec![
             ("supervised", (cross_entropy(&log_p, labels)? * 0.5)?),
             ("distillation", (distillation * 0.5)?),
             ("consistency", (symmetric_kl(&log_p)? * cure.consistency_weight.settled())?),
             ("entropy", (entropy * cure.entropy_weight)?),
-            ("energy", (energy * cure.energy_weight.settled())?),
-        ])
+        ];
+        if cure.energy_weight.settled() > 0.0 {
+            let energy = energy_penalty(&semantic_energy(stored, cure.energy_form)?, cure.energy_epsilon)?;
+            terms.push(("energy", (energy * cure.energy_weight.settled())?));
+        }
+        if let Some((projection, _)) = &self.projection {
+            let [by_class, by_image] = contrastive_terms(&projection.of_features(features)?, labels)?;
+            terms.push(("contrastive", (((by_class * 0.35)? + (by_image * 0.65)?)? * cure.contrastive_weight)?));
+        }
+        Ok(terms)
     }
 }

@@ -2,29 +2,13 @@ use candle_core::{Device, Tensor};
 
 use super::losses::*;
 use super::*;
-use crate::cluster::Labels;
 use crate::cluster::testing::blobs;
-use crate::config::{Adjustment, Auto, Energy, Precision};
+use crate::config::{Adjustment, Auto, Energy};
 use crate::kernels::testing::{assert_close, assert_gradient};
 use crate::kernels::unit;
-use crate::methods::trainer::{Objective, differentiate, total};
-use crate::methods::{Adapter, Encoder, Sample, TunedBlocks};
-use crate::vit::tests::{noise_images, tiny};
-
-fn labels(classes: &[i32], known: usize) -> Labels {
-    Labels { of_row: classes.iter().map(|&class| class.try_into().ok()).collect(), known }
-}
-
-/// `(torch.arange(rows * columns).view(rows, columns) * step).sin()`
-fn waves(rows: usize, columns: usize, step: f64) -> Tensor {
-    let count = Tensor::arange(0.0, (rows * columns) as f32, &Device::Cpu).unwrap();
-    (count * step).unwrap().sin().unwrap().reshape((rows, columns)).unwrap()
-}
-
-#[track_caller]
-fn assert_value(found: candle_core::Result<Tensor>, expected: f32) {
-    assert_close(&found.unwrap(), &Tensor::new(expected, &Device::Cpu).unwrap(), 2e-5);
-}
+use crate::methods::testing::*;
+use crate::methods::trainer::{differentiate, total};
+use crate::methods::{Adapter, Encoder};
 
 #[test]
 fn stage_one_terms_equal_pytorchs() -> Result<()> {
@@ -58,51 +42,18 @@ fn stage_two_terms_equal_pytorchs() -> Result<()> {
         assert_value(self_distillation(&teacher(&c, 0.05)?, &adjusted(&log_p, &f, form)?, &y), expected);
     }
     // m = (c * tensor([1.2, 1.2, 1]) / 0.1).softmax(1).mean(0); (m * m.log()).sum()
-    assert_value(entropy_regulariser(&virtual_sampling(&c, 2, 1.2)?), -1.05776);
-    Ok(())
-}
-
-fn settled(overrides: &[&str]) -> Settings {
-    let mut settings = Settings::default();
-    overrides.iter().for_each(|assignment| settings.set(assignment).unwrap());
-    Cure.settle(&mut settings, &Facts { rows: 6, labelled: 3, has_images: true, tunes_one_block: false });
-    settings
-}
-
-/// Six images in two views, entering the tiny model at block `first`.
-fn blocks(first: usize) -> Result<TunedBlocks> {
-    let vit = tiny(true);
-    let tokens = vit.prefix(first, Precision::F32)?.forward(&noise_images(12))?;
-    TunedBlocks::new(&vit, first, tokens.chunks(6).map(<[_]>::to_vec).collect())
-}
-
-fn samples(views: usize) -> Vec<Sample> {
-    (0..6 * views).map(|i| Sample { row: i % 6, view: i / 6 }).collect()
-}
-
-/// Distillation is left out: its teacher moves with the weights but, by design, passes them no gradient.
-fn assert_all_gradients(encoder: &dyn Encoder, objective: &dyn Objective, labels: &Labels, views: usize) -> Result<()> {
-    objective.begin_epoch(0, encoder)?;
-    let (samples, labels) = (samples(views), labels.select(&(0..6 * views).map(|i| i % 6).collect::<Vec<_>>()));
-    let loss = || {
-        let mut terms = objective.loss(&encoder.encode(&samples).unwrap(), &labels, 0.0).unwrap();
-        terms.retain(|(name, _)| *name != "distillation");
-        total(&terms).unwrap()
-    };
-    let head = objective.parameters().into_iter().map(|parameter| (parameter.name.clone(), parameter.variable.clone()));
-    encoder
-        .variables()
-        .iter()
-        .cloned()
-        .chain(head)
-        .for_each(|(name, variable)| assert_gradient(&name, &variable, loss));
+    assert_value(entropy_regulariser(&virtual_sampling(&c, 2, 1.2)?, None), -1.05776);
+    // A mean prediction that follows the sizes scores what a uniform one does without them.
+    let sizes = Tensor::new(&[0.3f32, 0.9, 1.8], &Device::Cpu)?;
+    assert_value(entropy_regulariser(&sizes.log()?.unsqueeze(0)?, Some(&sizes)), -(3f32.ln()));
     Ok(())
 }
 
 #[test]
 fn every_tensor_of_stage_one_has_the_gradient_of_finite_differences() -> Result<()> {
     for (first, alignment) in [(0, "cure.tune_alignment=linear"), (2, "cure.tune_alignment=mlp")] {
-        let (settings, encoder, labels) = (settled(&[alignment]), blocks(first)?, labels(&[0, 1, 2, 0, 1, 2], 3));
+        let (settings, encoder, labels) =
+            (settled(&Cure, &[alignment]), blocks(first)?, labels(&[0, 1, 2, 0, 1, 2], 3));
         assert_eq!(encoder.variables().len(), 17 * (3 - first));
         assert_all_gradients(&encoder, &StageOne::new(&settings, &labels, &encoder)?, &labels, 1)?;
     }
@@ -111,8 +62,9 @@ fn every_tensor_of_stage_one_has_the_gradient_of_finite_differences() -> Result<
 
 #[test]
 fn every_tensor_of_stage_two_has_the_gradient_of_finite_differences() -> Result<()> {
-    let (settings, labels, points) = (settled(&[]), labels(&[0, 1, -1, -1, 0, -1], 2), blobs(3, 2, 10, 1.0));
-    let adapter = Adapter::new(points.clone(), &Adapter::untrained(&points, &Device::Cpu)?, 2)?;
+    let (settings, labels, points) =
+        (settled(&Cure, &["cure.contrastive_weight=1"]), labels(&[0, 1, -1, -1, 0, -1], 2), blobs(3, 2, 10, 1.0));
+    let adapter = Adapter::new(points, &labels, 2, &Tuned::new(), &Device::Cpu)?;
     for encoder in [&blocks(2)? as &dyn Encoder, &adapter] {
         assert_all_gradients(encoder, &StageTwo::new(&settings, &labels, 3, encoder)?, &labels, 2)?;
     }
@@ -146,7 +98,10 @@ fn a_batch_in_chunks_has_the_same_gradients() -> Result<()> {
 fn stage_one_is_short_whatever_the_size() {
     for (labelled, epochs) in [(18, 10), (1308, 10), (20_000, 2)] {
         let mut settings = Settings::default();
-        Cure.settle(&mut settings, &Facts { rows: 3 * labelled, labelled, has_images: true, tunes_one_block: false });
+        Cure.settle(
+            &mut settings,
+            &Facts { rows: 3 * labelled, labelled, has_images: true, tunes_one_block: false, on_cpu: true },
+        );
         assert_eq!(settings.cure.tune_epochs, Auto::Is(epochs));
     }
 }

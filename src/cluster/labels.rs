@@ -1,0 +1,90 @@
+//! The labels of some rows, as numbers.
+
+use rand::seq::SliceRandom;
+
+use super::Table;
+use crate::kernels::Rng;
+
+/// Which known class, if any, each row is labelled with.
+#[derive(Clone, Debug)]
+pub struct Labels {
+    pub of_row: Vec<Option<usize>>,
+    /// The number of known classes.
+    pub known: usize,
+    /// The known classes that no unlabelled row belongs to, ascending.
+    pub absent: Vec<usize>,
+}
+
+impl Labels {
+    pub fn new(of_row: Vec<Option<usize>>, known: usize) -> Self {
+        Self { of_row, known, absent: Vec::new() }
+    }
+
+    pub fn select(&self, rows: &[usize]) -> Self {
+        Self {
+            of_row: rows.iter().map(|&row| self.of_row[row]).collect(),
+            known: self.known,
+            absent: self.absent.clone(),
+        }
+    }
+
+    pub fn is_absent(&self, class: usize) -> bool {
+        self.absent.binary_search(&class).is_ok()
+    }
+
+    /// The rows that are not of an absent class, and their labels with the other classes renumbered.
+    pub fn present(&self) -> (Vec<usize>, Self) {
+        let rows = (0..self.of_row.len()).filter(|&row| !self.of_row[row].is_some_and(|class| self.is_absent(class)));
+        let renumbered = |class: usize| class - self.absent.partition_point(|&absent| absent < class);
+        let (rows, of_row) = rows.map(|row| (row, self.of_row[row].map(renumbered))).unzip();
+        (rows, Self::new(of_row, self.known - self.absent.len()))
+    }
+
+    pub fn unlabelled(&self) -> Vec<usize> {
+        (0..self.of_row.len()).filter(|&row| self.of_row[row].is_none()).collect()
+    }
+
+    /// All rows in a drawn order, such that any first part is a fair sample, except that each class's first `floor`
+    /// labelled rows come before all others.
+    pub fn drawn_order(&self, floor: usize, rng: &mut Rng) -> Vec<usize> {
+        let (mut rows, mut seen) = ((0..self.of_row.len()).collect::<Vec<_>>(), vec![0; self.known]);
+        rows.shuffle(rng);
+        let mut is_early = |class: usize| {
+            seen[class] += 1;
+            seen[class] <= floor
+        };
+        let (early, late): (Vec<usize>, _) =
+            rows.into_iter().partition(|&row| self.of_row[row].is_some_and(&mut is_early));
+        [early, late].concat()
+    }
+
+    /// How many of each class's labelled rows a sample of `count` keeps, if it has them.
+    pub fn floor(&self, count: usize) -> usize {
+        (count / 4 / self.known.max(1)).clamp(1, 20)
+    }
+
+    /// `count` rows, ascending, in which no known class is missing.
+    pub fn sample(&self, count: usize, rng: &mut Rng) -> Vec<usize> {
+        let mut rows = self.drawn_order(self.floor(count), rng);
+        rows.truncate(count);
+        rows.sort_unstable();
+        rows
+    }
+
+    /// Each known class's labelled rows.
+    pub fn by_class(&self) -> Vec<Vec<usize>> {
+        let mut rows = vec![Vec::new(); self.known];
+        self.labelled().for_each(|(row, class)| rows[class].push(row));
+        rows
+    }
+
+    /// Each labelled row with its class.
+    pub fn labelled(&self) -> impl Iterator<Item = (usize, usize)> {
+        self.of_row.iter().enumerate().filter_map(|(row, class)| Some((row, (*class)?)))
+    }
+
+    /// How many labelled rows of each class are in each cluster.
+    pub(super) fn against(&self, clusters: &[usize], count: usize) -> Table {
+        Table::count(self.known, count, self.labelled().map(|(row, class)| (class, clusters[row])))
+    }
+}

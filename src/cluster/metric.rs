@@ -1,0 +1,122 @@
+//! A distance learnt from the labels in closed form: directions in which a known class varies count for less.
+//!
+//! Pose, light and background vary alike in known and new classes, so this carries over to the new ones.
+
+use candle_core::Device;
+use nalgebra::DMatrix;
+
+use super::{Labels, Rows};
+use crate::kernels::{normal, product, seeded, values};
+
+/// The fit costs the cube of the width. Wider points are first narrowed to `DIRECTIONS` directions of large variance.
+const WIDEST: usize = 1024;
+const DIRECTIONS: usize = 512;
+/// Added to the within-class variances, as a multiple of their mean; more where few rows estimate them.
+const SHRINKAGE: f32 = 0.5;
+const FEW_ROWS: f32 = 20.0;
+
+/// Centres points, maps them linearly and scales them to length 1.
+pub struct Metric {
+    pub mean: Vec<f32>,
+    /// A row for each input value.
+    pub map: Rows,
+}
+
+fn centred(points: &Rows, mean: &[f32]) -> Rows {
+    let mut centred = points.clone();
+    for row in centred.values.chunks_exact_mut(mean.len()) {
+        row.iter_mut().zip(mean).for_each(|(value, mean)| *value -= mean);
+    }
+    centred
+}
+
+fn times(a: &Rows, b: &Rows) -> Rows {
+    Rows { values: product(a.operand(), b.operand()), width: b.width }
+}
+
+/// Each labelled row less its class's mean, and the degrees of freedom in those.
+pub(super) fn residuals(points: &Rows, labels: &Labels) -> (Rows, usize) {
+    let (mut residuals, mut freedom) = (Rows { values: Vec::new(), width: points.width }, 0);
+    for rows in labels.by_class().iter().filter(|rows| rows.len() > 1) {
+        let members = points.select(rows);
+        residuals.values.extend(centred(&members, &members.mean()).values);
+        freedom += rows.len() - 1;
+    }
+    (residuals, freedom)
+}
+
+/// The map under which the shrunken within-class covariance is the identity.
+fn whitening(residuals: &Rows, freedom: usize) -> Option<Rows> {
+    let width = residuals.width;
+    let scatter = (freedom > 0).then(|| product(residuals.operand().t(), residuals.operand()))?;
+    let scatter = DMatrix::from_vec(width, width, scatter);
+    let (variance, identity) = (scatter.trace() / width as f32, DMatrix::identity(width, width));
+    if variance < 1e-12 {
+        return None;
+    }
+    let shrunken = scatter / variance + &identity * (SHRINKAGE + FEW_ROWS / freedom as f32);
+    // Stored by column, the inverse of the factor reads by row as its transpose, which is the map.
+    let inverse = shrunken.cholesky()?.l_dirty().solve_lower_triangular(&identity)?;
+    Some(Rows { values: inverse.as_slice().to_vec(), width })
+}
+
+impl Metric {
+    pub fn fit(points: &Rows, labels: &Labels) -> Self {
+        let (residuals, freedom) = residuals(points, labels);
+        let Some(narrow) = Self::narrowing(points) else {
+            let identity = || DMatrix::identity(points.width, points.width).as_slice().to_vec();
+            let map =
+                whitening(&residuals, freedom).unwrap_or_else(|| Rows { values: identity(), width: points.width });
+            return Self { mean: points.mean(), map };
+        };
+        match (freedom > 0).then(|| whitening(&times(&residuals, &narrow.map), freedom)).flatten() {
+            Some(map) => Self { map: times(&narrow.map, &map), ..narrow },
+            None => narrow,
+        }
+    }
+
+    /// For points that are too wide, orthonormal directions that span most of their variance: a randomised range
+    /// finder.
+    pub fn narrowing(points: &Rows) -> Option<Self> {
+        if points.width <= WIDEST {
+            return None;
+        }
+        let (mean, sample) =
+            (points.mean(), (0..points.len()).step_by(points.len().div_ceil(8192)).collect::<Vec<_>>());
+        let (sample, shape) = (centred(&points.select(&sample), &mean), (points.width, DIRECTIONS));
+        let probe = normal(&mut seeded(0, "directions"), shape, 1.0, &Device::Cpu).and_then(|probe| values(&probe));
+        let probe = Rows { values: probe.expect("the values fill their shape"), width: DIRECTIONS };
+        let range = product(sample.operand().t(), times(&sample, &probe).operand());
+        let basis = DMatrix::from_row_slice(points.width, DIRECTIONS, &range).qr().q().transpose();
+        Some(Self { mean, map: Rows { values: basis.as_slice().to_vec(), width: DIRECTIONS } })
+    }
+
+    pub fn apply(&self, points: &Rows) -> Rows {
+        times(&centred(points, &self.mean), &self.map).into_unit()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cluster::nearest_neighbours;
+    use crate::cluster::testing::blobs;
+
+    #[test]
+    fn a_nuisance_seen_in_known_classes_is_discounted_in_new_ones() {
+        for width in [24, 1100] {
+            let mut points = blobs(6, 40, width, 0.2);
+            let nuisance = blobs(240, 1, 4, 0.0);
+            for (point, nuisance) in points.values.chunks_exact_mut(width).zip(nuisance.iter()) {
+                point.iter_mut().zip(nuisance).for_each(|(value, nuisance)| *value += 2.5 * nuisance);
+            }
+            let labels = Labels::new((0..240).map(|row| Some(row % 6).filter(|&class| class < 3)).collect(), 3);
+            let strays = |points: &Rows| {
+                let lists = nearest_neighbours(points, 10).into_iter().enumerate().filter(|(row, _)| row % 6 >= 3);
+                lists.map(|(row, list)| list.iter().filter(|&other| other % 6 != row % 6).count()).sum::<usize>()
+            };
+            let (before, after) = (strays(&points), strays(&Metric::fit(&points, &labels).apply(&points)));
+            assert!(before > 200 && after < before / 10, "{before} to {after} at width {width}");
+        }
+    }
+}

@@ -1,0 +1,103 @@
+//! Which known classes do not occur among the unlabelled rows.
+//!
+//! Where a class occurs, its labelled and unlabelled rows mix: they are often each other's nearest neighbours. Where
+//! it does not, its labelled rows keep to themselves, however near another class lies.
+
+use rayon::prelude::*;
+
+use super::without_classes;
+use crate::cluster::neighbours::{argmin, copy_cost, neighbours_beyond};
+use crate::cluster::{Labels, Metric, Rows, centroids, map_products};
+
+const NEIGHBOURS: usize = 3;
+/// A class is judged on at most this many of its labelled rows, among this many of the other rows nearest to it.
+const OWN_ROWS: usize = 100;
+const OTHER_ROWS: usize = 400;
+/// With fewer labels there is too little to go on, and the class counts as present.
+const FEWEST_LABELS: usize = 4;
+/// A class is absent if it mixes less than this share of what is typical, and less than `MIXED` outright.
+const SHARE_OF_TYPICAL: f64 = 0.55;
+const MIXED: f64 = 0.3;
+
+/// Of the mutual neighbours of a class's labelled rows that could be of the class, the share that is unlabelled.
+/// `likeness` has each row's cosine to the class's mean, and whether no other known class is nearer.
+fn mixing(points: &Rows, labels: &Labels, own: &[usize], likeness: impl Fn(usize) -> (f32, bool), copy: f32) -> f64 {
+    // Thinning both kinds of row alike keeps their proportion.
+    let step = own.len().div_ceil(OWN_ROWS);
+    let is_other = |&row: &usize| labels.of_row[row] != labels.of_row[own[0]];
+    let mut others: Vec<(f32, usize)> =
+        (0..points.len()).filter(is_other).step_by(step).map(|row| (-likeness(row).0, row)).collect();
+    if others.len() > OTHER_ROWS {
+        others.select_nth_unstable_by(OTHER_ROWS, |a, b| a.0.total_cmp(&b.0));
+        others.truncate(OTHER_ROWS);
+    }
+    let mut rows: Vec<usize> = own.iter().copied().step_by(step).collect();
+    let judged = rows.len();
+    rows.extend(others.into_iter().map(|other| other.1));
+
+    let (lists, mut labelled, mut unlabelled) = (neighbours_beyond(&points.select(&rows), NEIGHBOURS, copy), 0.0, 0.0);
+    for (i, &j) in (0..judged).flat_map(|i| lists[i].iter().map(move |j| (i, j))) {
+        match lists[j].contains(&i) {
+            true if j < judged => labelled += 1.0,
+            true if labels.of_row[rows[j]].is_none() && likeness(rows[j]).1 => unlabelled += 1.0,
+            _ => {}
+        }
+    }
+    (unlabelled + 1e-3) / (unlabelled + labelled + 1e-3)
+}
+
+/// The median of the classes that mix most, however few they are.
+fn typical(mut shares: Vec<f64>) -> f64 {
+    shares.sort_by(|a, b| b.total_cmp(a));
+    let median_down_to = |floor: f64| shares[(shares.partition_point(|&share| share >= floor) - 1) / 2];
+    (0..20).fold(shares[0], |typical, _| median_down_to(0.6 * typical))
+}
+
+/// The absent classes, ascending. `points` have length 1.
+pub fn absent_classes(points: &Rows, labels: &Labels) -> Vec<usize> {
+    let (narrowed, by_class) = (Metric::narrowing(points).map(|narrow| narrow.apply(points)), labels.by_class());
+    let (points, mut shares) = (narrowed.as_ref().unwrap_or(points), Vec::new());
+    for parity in [0, 1] {
+        let judged: Vec<usize> =
+            (parity..labels.known).step_by(2).filter(|&class| by_class[class].len() >= FEWEST_LABELS).collect();
+        if judged.is_empty() {
+            continue;
+        }
+        // A metric draws the rows that it was fitted on together, so a class is judged under one that never saw it.
+        let points = Metric::fit(points, &without_classes(labels, parity)).apply(points);
+        let (means, copy) = (centroids(&points, labels.labelled(), labels.known), copy_cost(&points, labels));
+        let nearest = map_products(&points, &means, |_, cosines| argmin(cosines.iter().map(|cosine| -cosine)).0);
+        for classes in judged.chunks(256) {
+            let cosines = map_products(&points, &means.select(classes), |_, cosines| cosines.to_vec());
+            shares.par_extend(classes.par_iter().enumerate().map(|(i, &class)| {
+                (class, mixing(&points, labels, &by_class[class], |row| (cosines[row][i], nearest[row] == class), copy))
+            }));
+        }
+    }
+    if shares.is_empty() {
+        return Vec::new();
+    }
+    let limit = MIXED.min(SHARE_OF_TYPICAL * typical(shares.iter().map(|share| share.1).collect()));
+    // If not even the class that mixes most does so, all are absent.
+    let mut absent: Vec<usize> =
+        shares.iter().filter(|share| share.1 < limit.max(0.005)).map(|share| share.0).collect();
+    absent.sort_unstable();
+    absent
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cluster::testing::blobs;
+
+    #[test]
+    fn none_some_most_or_all_are_found() {
+        let points = blobs(14, 40, 32, 0.5);
+        for absent in [0, 3, 9, 10] {
+            let is_labelled = |row: usize| row % 14 < 10 && row < 280;
+            let rows: Vec<usize> = (0..560).filter(|&row| is_labelled(row) || row % 14 >= absent).collect();
+            let labels = Labels::new(rows.iter().map(|&row| is_labelled(row).then_some(row % 14)).collect(), 10);
+            assert_eq!(absent_classes(&points.select(&rows), &labels), (0..absent).collect::<Vec<_>>());
+        }
+    }
+}

@@ -1,0 +1,146 @@
+//! What the labels tell about a set before any training: how many classes it has, which known ones do not occur among
+//! its unlabelled rows, and how often an assignment will be right.
+//!
+//! All three come from rehearsals in which half of the known classes pose as new ones. No truth is involved.
+
+mod absent;
+mod count;
+mod published;
+mod reliability;
+mod silhouette;
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+
+pub use absent::absent_classes;
+pub use reliability::{Calibration, Reliability};
+
+use super::guided::Guide;
+use super::{Labels, Metric, Rows};
+use crate::config::{Estimator, MOST_CLASSES};
+
+/// No count is considered whose classes would average fewer rows than this.
+const SMALLEST_MEAN_SIZE: usize = 3;
+/// Of the classes that stay known in a rehearsal, one labelled row in this many is hidden too.
+const HIDE_ONE_IN: usize = 4;
+
+/// An estimate of the class count, with the least and the most that its parts suggested.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Count {
+    pub classes: usize,
+    pub low: usize,
+    pub high: usize,
+}
+
+/// The guided clustering of all rows under only some of the labels.
+struct Rehearsal {
+    shown: Labels,
+    /// The classes of this parity pose as new.
+    parity: usize,
+    points: Rows,
+    guide: Guide,
+}
+
+impl Rehearsal {
+    fn new(points: &Rows, labels: &Labels, parity: usize) -> Self {
+        let mut shown = without_classes(labels, parity);
+        for rows in shown.by_class() {
+            rows.into_iter().skip(HIDE_ONE_IN - 1).step_by(HIDE_ONE_IN).for_each(|row| shown.of_row[row] = None);
+        }
+        let points = Metric::fit(points, &shown).apply(points);
+        Self { guide: Guide::new(&points, &shown, 2 * labels.known), shown, parity, points }
+    }
+
+    /// The labelled rows of the classes that pose as new, with their classes.
+    fn posing(&self, labels: &Labels) -> impl Iterator<Item = (usize, usize)> {
+        labels.labelled().filter(|(_, class)| class % 2 == self.parity)
+    }
+}
+
+fn without_classes(labels: &Labels, parity: usize) -> Labels {
+    Labels::new(labels.of_row.iter().map(|class| class.filter(|class| class % 2 != parity)).collect(), labels.known)
+}
+
+pub struct Survey {
+    /// Without the absent classes, of which there are `absent`.
+    points: Rows,
+    labels: Labels,
+    absent: usize,
+    /// None where too few classes have two labels.
+    rehearsals: Option<[Rehearsal; 2]>,
+}
+
+impl Survey {
+    /// `points` have length 1.
+    pub fn new(points: &Rows, labels: &Labels) -> Self {
+        let (absent, (rows, labels)) = (labels.absent.len(), labels.present());
+        let points = points.select(&rows);
+        let points = Metric::narrowing(&points).map(|narrow| narrow.apply(&points)).unwrap_or(points);
+        let has_pairs = |parity: usize| labels.by_class().iter().skip(parity).step_by(2).any(|rows| rows.len() > 1);
+        let rehearsals =
+            (has_pairs(0) && has_pairs(1)).then(|| [0, 1].map(|parity| Rehearsal::new(&points, &labels, parity)));
+        Self { points, labels, absent, rehearsals }
+    }
+
+    /// Known and new classes together, the absent ones included.
+    pub fn count(&self, estimator: Estimator) -> Result<Count> {
+        let (points, labels, fewest) = (&self.points, &self.labels, self.labels.known.max(1));
+        let most = (points.len() / SMALLEST_MEAN_SIZE).min(1000.max(10 * fewest)).max(fewest + 1).min(points.len());
+        let mut opinions = match (&self.rehearsals, estimator) {
+            (None, _) => vec![silhouette::best_cut(points, fewest, most)?],
+            (Some(rehearsals), Estimator::HeldOut) => count::opinions(points, labels, rehearsals, most),
+            (_, Estimator::Vaze) => vec![published::vaze(points, labels, most)?],
+            (_, Estimator::Dtc) => vec![published::dtc(points, labels, most)?],
+        };
+        opinions.iter_mut().for_each(|count| *count = ((*count).min(most).max(fewest) + self.absent).min(MOST_CLASSES));
+        opinions.sort_unstable();
+        let last = opinions.len() - 1;
+        Ok(Count {
+            classes: (opinions[last / 2] + opinions[last.div_ceil(2)]) / 2,
+            low: opinions[0],
+            high: opinions[last],
+        })
+    }
+
+    /// How often assignments into so many `classes` were right in the rehearsals, if there were any.
+    pub fn reliability(&self, classes: usize) -> Result<Option<Reliability>> {
+        let count = classes.saturating_sub(self.absent).clamp(1, self.points.len());
+        self.rehearsals.as_ref().map(|rehearsals| Reliability::measure(rehearsals, &self.labels, count)).transpose()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cluster::testing::blobs;
+
+    /// Of 12 classes of 40 rows, the first `known` have `each` rows labelled.
+    fn survey(known: usize, each: usize, noise: f64) -> Survey {
+        let of_row = (0..480).map(|row| (row < 12 * each && row % 12 < known).then_some(row % 12)).collect();
+        Survey::new(&blobs(12, 40, 48, noise), &Labels::new(of_row, known))
+    }
+
+    #[test]
+    fn the_count_is_found_with_many_labels_one_a_class_or_none() {
+        for (known, each) in [(6, 20), (12, 20), (3, 5), (4, 1), (0, 0)] {
+            assert_eq!(survey(known, each, 0.5).count(Estimator::HeldOut).unwrap().classes, 12, "{known} x {each}");
+        }
+    }
+
+    #[test]
+    fn the_papers_estimators_come_close_on_plain_data() {
+        for estimator in [Estimator::Vaze, Estimator::Dtc] {
+            let classes = survey(10, 20, 0.5).count(estimator).unwrap().classes;
+            assert!((10..=15).contains(&classes), "{estimator:?}: {classes}");
+        }
+    }
+
+    #[test]
+    fn confidence_falls_with_noise() {
+        let mean = |noise| {
+            let reliability = survey(6, 20, noise).reliability(12).unwrap().unwrap();
+            Calibration::new(reliability, (0..100).map(|i| i as f32).collect()).confidence(50.0, true)
+        };
+        assert!(mean(0.5) > 0.9 && mean(4.0) < 0.5, "{} and {}", mean(0.5), mean(4.0));
+    }
+}

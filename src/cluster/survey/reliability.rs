@@ -1,0 +1,113 @@
+//! From a row's margin to the chance that its category is right.
+//!
+//! Margins differ in scale between the rehearsals and a trained model, so what carries over is a margin's rank.
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+
+use super::{HIDE_ONE_IN, Rehearsal};
+use crate::cluster::{Labels, Table, best_matching, centroids, nearest_prototypes};
+
+const KNOTS: usize = 101;
+
+/// The log odds of being right, as a line in the rank of the margin, which goes from 0 to 1.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+struct Curve {
+    intercept: f64,
+    slope: f64,
+}
+
+impl Curve {
+    fn at(self, rank: f64) -> f64 {
+        (1.0 + (-self.intercept - self.slope * rank).exp()).recip()
+    }
+
+    /// Logistic regression by Newton's method, under a weak prior that matters where trials are few.
+    fn fit(trials: &[(f64, bool)]) -> Self {
+        const PRIOR: Curve = Curve { intercept: 0.0, slope: 3.0 };
+        const STIFFNESS: f64 = 0.1;
+        (0..50).fold(PRIOR, |curve, _| {
+            let mut pull = [PRIOR.intercept - curve.intercept, PRIOR.slope - curve.slope].map(|gap| STIFFNESS * gap);
+            let [mut aa, mut ab, mut bb] = [STIFFNESS, 0.0, STIFFNESS];
+            for &(rank, is_right) in trials {
+                let p = curve.at(rank);
+                let (miss, weight) = (f64::from(u8::from(is_right)) - p, p * (1.0 - p));
+                pull = [pull[0] + miss, pull[1] + miss * rank];
+                [aa, ab, bb] = [aa + weight, ab + weight * rank, bb + weight * rank * rank];
+            }
+            let step = [bb * pull[0] - ab * pull[1], aa * pull[1] - ab * pull[0]].map(|x| x / (aa * bb - ab * ab));
+            let damping = 1.0 + step[0].hypot(step[1]);
+            Self { intercept: curve.intercept + step[0] / damping, slope: curve.slope + step[1] / damping }
+        })
+    }
+}
+
+/// How often rows of known and of new classes were placed right in the rehearsals.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Reliability {
+    known: Curve,
+    new: Curve,
+}
+
+impl Reliability {
+    pub(super) fn measure(rehearsals: &[Rehearsal], labels: &Labels, count: usize) -> Result<Self> {
+        let mut trials = [Vec::new(), Vec::new()];
+        for Rehearsal { shown, parity, points, guide } in rehearsals {
+            let clusters = guide.partition(points, shown, count);
+            let choices = nearest_prototypes(points, &centroids(points, clusters.iter().copied().enumerate(), count));
+            let ranks = Ranks::new(labels.unlabelled().into_iter().map(|row| choices[row].margin).collect());
+            let hidden = || labels.labelled().filter(|&(row, _)| shown.of_row[row].is_none());
+            // A hidden row of a shown class stands for those of its class that were not hidden too.
+            let votes = hidden().flat_map(|(row, class)| {
+                std::iter::repeat_n((class, choices[row].prototype), if class % 2 == *parity { 1 } else { HIDE_ONE_IN })
+            });
+            let matching = best_matching(&Table::count(labels.known, count, votes))?;
+            for (row, class) in hidden() {
+                let is_right = matching[class] == Some(choices[row].prototype);
+                trials[usize::from(class % 2 == *parity)].push((ranks.of(choices[row].margin), is_right));
+            }
+        }
+        // A wider margin is never taken for worse, whatever a few trials say.
+        let [known, new] = trials.map(|trials| Curve::fit(&trials)).map(|curve| {
+            let slope = curve.slope.max(0.1);
+            Curve { intercept: curve.intercept - (slope - curve.slope) / 2.0, slope }
+        });
+        Ok(Self { known, new })
+    }
+}
+
+/// Evenly spaced quantiles of some margins.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct Ranks(Vec<f32>);
+
+impl Ranks {
+    fn new(mut margins: Vec<f32>) -> Self {
+        margins.sort_unstable_by(f32::total_cmp);
+        let last = margins.len().saturating_sub(1);
+        Self((0..KNOTS).map(|i| margins.get(i * last / (KNOTS - 1)).copied().unwrap_or(0.0)).collect())
+    }
+
+    fn of(&self, margin: f32) -> f64 {
+        let above = self.0.partition_point(|&knot| knot <= margin).clamp(1, KNOTS - 1);
+        let within = (margin - self.0[above - 1]) / (self.0[above] - self.0[above - 1]).max(f32::MIN_POSITIVE);
+        ((above - 1) as f64 + f64::from(within.clamp(0.0, 1.0))) / (KNOTS - 1) as f64
+    }
+}
+
+/// A [`Reliability`] fitted to the margins of one run.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Calibration {
+    reliability: Reliability,
+    margins: Ranks,
+}
+
+impl Calibration {
+    /// `margins` are those of the run's unlabelled rows.
+    pub fn new(reliability: Reliability, margins: Vec<f32>) -> Self {
+        Self { reliability, margins: Ranks::new(margins) }
+    }
+
+    pub fn confidence(&self, margin: f32, is_new: bool) -> f32 {
+        (if is_new { self.reliability.new } else { self.reliability.known }).at(self.margins.of(margin)) as f32
+    }
+}

@@ -1,0 +1,35 @@
+//! The first phase: contrastive learning through a projection head.
+
+use anyhow::Result;
+
+use super::losses::multi_task_pretraining;
+use crate::config::Settings;
+use crate::kernels::seeded;
+use crate::methods::Encoder;
+use crate::methods::layers::Projection;
+use crate::methods::optimiser::Parameter;
+use crate::methods::trainer::{Batch, Objective, Terms};
+
+pub struct Pretraining {
+    projection: Projection,
+    head: Vec<Parameter>,
+}
+
+impl Pretraining {
+    pub fn new(settings: &Settings, encoder: &dyn Encoder) -> Result<Self> {
+        let projection =
+            Projection::deep(encoder.width(), &mut seeded(settings.seed, "pre-training"), encoder.device())?;
+        Ok(Self { head: projection.parameters(settings.sepnet.pretrain_lr.settled())?, projection })
+    }
+}
+
+impl Objective for Pretraining {
+    fn parameters(&self) -> Vec<&Parameter> {
+        self.head.iter().collect()
+    }
+
+    fn loss(&self, batch: &Batch) -> Result<Terms> {
+        let [by_class, by_image] = multi_task_pretraining(&self.projection.of_features(batch.features)?, batch.labels)?;
+        Ok(vec![("supervised_contrast", by_class), ("instance_contrast", by_image)])
+    }
+}

@@ -1,0 +1,151 @@
+//! The second phase: features are drawn to prototypes, which each epoch takes from a memory of the features.
+
+use anyhow::Result;
+use candle_core::{DType, Tensor, Var};
+
+use super::alignment::Aligned;
+use super::losses::{cross_entropy, log_distribution, patch_entropy_balance, prototypical_contrast, remembered};
+use crate::cluster::{Labels, Rows, centroids};
+use crate::config::{Balanced, PrototypeUpdate, Settings};
+use crate::kernels::{Linear, values};
+use crate::methods::Encoder;
+use crate::methods::optimiser::Parameter;
+use crate::methods::trainer::{Batch, Objective, Terms};
+
+pub struct Prototypical<'a> {
+    settings: &'a Settings,
+    labels: &'a Labels,
+    /// Eq. 8's linear head: its weight and its bias.
+    head: [Parameter; 2],
+    /// A feature for each row.
+    memory: Var,
+    /// An [`Aligned`]: its prototypes, and 1 for each absent class.
+    prototypes: Var,
+    absent: Var,
+    /// The means of the known classes' labelled rows.
+    labelled: Var,
+}
+
+impl<'a> Prototypical<'a> {
+    pub fn new(settings: &'a Settings, labels: &'a Labels, classes: usize, encoder: &dyn Encoder) -> Result<Self> {
+        let (width, lr) = (encoder.width(), settings.finetune.lr.settled());
+        let zeros = |shape: &[usize]| Var::zeros(shape, DType::F32, encoder.device());
+        let head = [
+            Parameter::new("head.weight", &zeros(&[classes, width])?, lr)?,
+            Parameter::new("head.bias", &zeros(&[classes])?, lr)?,
+        ];
+        Ok(Self {
+            settings,
+            labels,
+            head,
+            memory: zeros(&[labels.of_row.len(), width])?,
+            prototypes: zeros(&[classes, width])?,
+            absent: zeros(&[labels.known])?,
+            labelled: zeros(&[labels.known, width])?,
+        })
+    }
+
+    pub fn aligned(&self) -> Result<Aligned> {
+        let absent =
+            values(&self.absent)?.into_iter().zip(0..).filter(|flag| flag.0 > 0.0).map(|flag| flag.1).collect();
+        Ok(Aligned { prototypes: Rows::from_tensor(&self.prototypes)?, absent })
+    }
+
+    fn refined(&self, epoch: usize, memory: &Rows) -> Result<Aligned> {
+        let (sepnet, seed) = (&self.settings.sepnet, self.settings.seed.wrapping_add(epoch as u32));
+        let afresh = || Aligned::find(memory, self.labels, self.prototypes.dim(0)?, self.settings, seed);
+        if epoch == 0 {
+            return afresh();
+        }
+        let kept = self.aligned()?.moved_to(memory, self.labels);
+        if epoch >= sepnet.refine_epochs || sepnet.update == PrototypeUpdate::Never {
+            return Ok(kept);
+        }
+        let (fresh, unlabelled) = (afresh()?, memory.select(&self.labels.unlabelled()));
+        let is_taken =
+            sepnet.update == PrototypeUpdate::Always || fresh.rank_spread(&unlabelled) < kept.rank_spread(&unlabelled);
+        Ok(if is_taken { fresh } else { kept })
+    }
+
+    fn remember(&self, batch: &Batch) -> Result<()> {
+        let memory = self.memory.as_detached_tensor();
+        let rows = Tensor::from_iter(batch.samples.iter().map(|sample| sample.row as u32), memory.device())?;
+        let updated =
+            remembered(&memory.index_select(&rows, 0)?, batch.features, self.settings.sepnet.memory_momentum)?;
+        for (i, sample) in batch.samples.iter().enumerate() {
+            memory.slice_set(&updated.narrow(0, i, 1)?, 0, sample.row)?;
+        }
+        Ok(())
+    }
+
+    /// What Eq. 7 is taken over, a row each. Embeddings have no patches.
+    fn balanced(&self, batch: &Batch) -> Result<Option<Tensor>> {
+        let sepnet = &self.settings.sepnet;
+        if sepnet.peb_weight.settled() == 0.0 {
+            return Ok(None);
+        }
+        if sepnet.peb_on == Balanced::Cls {
+            return Ok(Some(batch.features.clone()));
+        }
+        let patches = batch.encoder.patches(&batch.samples[..sepnet.peb_images.settled().min(batch.samples.len())])?;
+        Ok(patches.map(|patches| patches.flatten_to(1)).transpose()?)
+    }
+}
+
+impl Objective for Prototypical<'_> {
+    fn parameters(&self) -> Vec<&Parameter> {
+        self.head.iter().collect()
+    }
+
+    fn state(&self) -> Vec<(String, Var)> {
+        [
+            ("memory", &self.memory),
+            ("prototypes", &self.prototypes),
+            ("absent", &self.absent),
+            ("labelled", &self.labelled),
+        ]
+        .map(|(name, variable)| (name.into(), variable.clone()))
+        .into()
+    }
+
+    fn begin_epoch(&self, epoch: usize, encoder: &dyn Encoder) -> Result<()> {
+        let (device, labels) = (encoder.device(), self.labels);
+        if epoch == 0 {
+            self.memory
+                .set(&encoder.centre_features(&(0..labels.of_row.len()).collect::<Vec<_>>())?.to_tensor(device)?)?;
+        }
+        let memory = Rows::from_tensor(&self.memory)?.into_unit();
+        let Aligned { prototypes, absent } = self.refined(epoch, &memory)?;
+        self.prototypes.set(&prototypes.to_tensor(device)?)?;
+        self.absent
+            .set(&Tensor::from_iter((0..labels.known).map(|class| f32::from(absent.contains(&class))), device)?)?;
+        Ok(self.labelled.set(&centroids(&memory, labels.labelled(), labels.known).to_tensor(device)?)?)
+    }
+
+    /// Eq. 9, with Eq. 6c.
+    fn loss(&self, batch: &Batch) -> Result<Terms> {
+        let (sepnet, features, aligned) = (&self.settings.sepnet, batch.features, self.aligned()?);
+        let (present, targets) = (aligned.present(), aligned.targets(&Rows::from_tensor(features)?, batch.labels));
+        let unlabelled = aligned.prototypes.select(&present).to_tensor(features.device())?;
+        // Rows of common classes are drawn to both kinds of prototype, and the others to their own kind.
+        let among_unlabelled: Vec<_> = targets.iter().map(|class| present.binary_search(class).ok()).collect();
+        let among_labelled: Vec<_> =
+            targets.iter().map(|&class| (class < self.labels.known).then_some(class)).collect();
+        let to_labelled = prototypical_contrast(features, &self.labelled.as_detached_tensor(), &among_labelled)?;
+        let contrast = ((to_labelled * sepnet.labelled_weight)?
+            + prototypical_contrast(features, &unlabelled, &among_unlabelled)?)?;
+
+        let head = Linear::new(self.head[0].variable.as_tensor().clone(), self.head[1].variable.as_tensor().clone());
+        let logits = head.forward(&(features * (features.dim(1)? as f64).sqrt())?)?;
+        let mut terms = vec![
+            ("pcl", (contrast * sepnet.pcl_weight)?),
+            ("ce", (cross_entropy(&logits, &targets)? * sepnet.ce_weight)?),
+        ];
+        if let Some(rows) = self.balanced(batch)? {
+            let balance = patch_entropy_balance(&log_distribution(&rows, &unlabelled)?, sepnet.uniformity_weight)?;
+            terms.push(("peb", (balance * sepnet.peb_weight.settled())?));
+        }
+        self.remember(batch)?;
+        Ok(terms)
+    }
+}

@@ -1,0 +1,118 @@
+//! A finished run's model, applied to another source.
+
+use std::path::Path;
+
+use anyhow::{Result, bail, ensure};
+use bytemuck::cast_slice;
+
+use super::feed::{Feed, in_parallel};
+use super::model::{ADAPTER, Categories, INPUT, Input, METRIC, PROTOTYPES, load_metric, load_prototypes, under};
+use crate::cluster::{Choice, Rows, nearest_prototypes};
+use crate::config::{DeviceChoice, Fit, Precision};
+use crate::dataset::{Dataset, Failures, Kind, View};
+use crate::kernels::{has_bf16_dot_product, open_device};
+use crate::progress::Reporter;
+use crate::store::tables::GROUP_VALUES;
+use crate::store::{Area, Cache, Ingredients, Series, read_json};
+use crate::vit::Vit;
+
+pub struct Classifier<'a> {
+    /// The run's output folder.
+    pub run: &'a Path,
+    pub device: DeviceChoice,
+    pub cache: &'a Cache,
+    pub reporter: &'a dyn Reporter,
+}
+
+pub struct Classified {
+    /// The rows that could be read, and each one's nearest category.
+    pub rows: Vec<usize>,
+    pub choices: Vec<Choice>,
+    pub failed: Failures,
+    pub model: Categories,
+}
+
+impl Classifier<'_> {
+    /// `rows` ascend.
+    pub fn classify(&self, dataset: &Dataset, rows: &[usize]) -> Result<Classified> {
+        let run = self.run;
+        let (prototypes, adapter, metric) = (
+            load_prototypes(&run.join(PROTOTYPES))?,
+            load_metric(&run.join(ADAPTER))?,
+            load_metric(&run.join(METRIC))?,
+        );
+        let width = adapter.as_ref().or(metric.as_ref()).map_or(prototypes.width, |first| first.mean.len());
+        let (mut readable, mut choices) = (Vec::new(), Vec::new());
+        let choose = |rows: &[usize], points: Rows| {
+            ensure!(
+                points.width == width,
+                "these embeddings have {} values, and the run's had {width}; embed with the same model",
+                points.width
+            );
+            readable.extend(rows);
+            choices.extend(nearest_prototypes(&under(metric.as_ref(), under(adapter.as_ref(), points)), &prototypes));
+            Ok(())
+        };
+        let failed = match (read_json(&run.join(INPUT))?, dataset.kind) {
+            (Input::Images { fit, precision }, Kind::Images) => {
+                self.embed(dataset, rows, (fit, precision), width, choose)?
+            }
+            (Input::Embeddings, Kind::Embeddings) => dataset.embeddings(rows, choose)?,
+            (_, given) => {
+                bail!("the source holds {}, and the run in {} was not made from those", given.noun(), run.display())
+            }
+        };
+        Ok(Classified { rows: readable, choices, failed, model: Categories::read(run)? })
+    }
+
+    /// Features go through the cache, so that a killed run goes on and a changed clustering embeds nothing again.
+    fn embed(
+        &self,
+        dataset: &Dataset,
+        rows: &[usize],
+        (fit, precision): (Fit, Precision),
+        width: usize,
+        mut visit: impl FnMut(&[usize], Rows) -> Result<()>,
+    ) -> Result<Failures> {
+        let (on_cpu, reporter, digests) = (self.device == DeviceChoice::Cpu, self.reporter, &dataset.digests);
+        let is_at_hand = match precision {
+            Precision::F32 => true,
+            Precision::F16 => !on_cpu,
+            Precision::Bf16 => !on_cpu || has_bf16_dot_product(),
+            Precision::Int8 => on_cpu,
+        };
+        let (precision, folder) = (if is_at_hand { precision } else { Precision::F32 }, self.run.join("model"));
+        let model = ["model.safetensors", "config.json"].map(|name| self.cache.digest(&folder.join(name)));
+        let key =
+            Ingredients::of("predict").code(env!("NEWKIND_FINETUNE_CODE")).value("run as", (on_cpu, fit, precision));
+        let key = key.value("model", model.into_iter().collect::<Result<Vec<_>>>()?).key();
+        let mut features = Series::open(self.cache, Area::Features, key, 4 * width, digests, false)?;
+
+        let missing: Vec<usize> = rows.iter().copied().filter(|&row| features.get(digests[row]).is_none()).collect();
+        let mut failed = Failures::new();
+        if !missing.is_empty() {
+            let vit = Vit::from_folder(&folder, &open_device(self.device)?)?;
+            let (last, size) = (vit.architecture.last_block(), vit.architecture.image_size);
+            let prefix = vit.prefix(last, precision)?;
+            reporter.begin("predict", rows.len() - missing.len(), rows.len());
+            failed = Feed { dataset, view: View { size, fit, number: 0, seed: 0 }, on_cpu, reporter }.run(
+                &missing,
+                |rows, views| {
+                    let tokens = in_parallel(on_cpu, views, |views| Ok(prefix.forward(views)?))?;
+                    let points = Rows::from_tensor(&vit.features(&tokens, last)?)?;
+                    rows.iter()
+                        .zip(points.iter())
+                        .try_for_each(|(&row, point)| features.append(digests[row], cast_slice(point)))?;
+                    features.save_if_due()
+                },
+            )?;
+            features.save()?;
+            reporter.end();
+        }
+        let readable: Vec<usize> = rows.iter().copied().filter(|row| !failed.contains_key(row)).collect();
+        for rows in readable.chunks((GROUP_VALUES / width).max(1)) {
+            visit(rows, features.rows(rows.iter().map(|&row| digests[row]))?)?;
+        }
+        Ok(failed)
+    }
+}
