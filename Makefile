@@ -28,10 +28,11 @@ option = $(if $(2),$(1) $(call path,$(2)))
 ARGUMENTS = $(call option,,$(PIPELINE)) $(call option,--data,$(DATA)) $(call option,--out,$(OUT)) \
 	$(foreach assignment,$(SET),--set $(call quote,$(assignment))) $(ARGS)
 
-.PHONY: run extract finetune cluster evaluate report status train build test test-browser lint bench bench-interfaces
+.PHONY: run extract finetune cluster evaluate report status sweep train build
+.PHONY: test test-browser test-slurm fuzz lint bench bench-interfaces bench-accuracy
 .NOTPARALLEL:
 
-run extract finetune cluster evaluate report status: build
+run extract finetune cluster evaluate report status sweep: build
 	$(TARGET)/release/newkind $@ $(strip $(ARGUMENTS))
 
 train: finetune cluster
@@ -44,7 +45,14 @@ test:
 	cargo test --release --locked
 
 test-browser:
-	cargo test --release --locked --test cli -- --ignored
+	cargo test --release --locked --test cli -- --ignored in_the_browser
+
+test-slurm:
+	tests/slurm.sh
+
+# The property tests of the parsers, at a hundred times their usual length.
+fuzz:
+	NEWKIND_FUZZ=100 cargo test --release --locked --lib -- damaged_files any_override no_cut_or_flipped
 
 lint:
 	cargo fmt --check
@@ -63,3 +71,6 @@ bench: build $(PEERS)/installed
 bench-interfaces: build $(PEERS)/installed
 	cargo build --release --locked --target-dir $(TARGET) $(FEATURES) --example run
 	$(PEERS)/bin/python benches/interfaces.py $(TARGET)/release/newkind $(ARGS)
+
+bench-accuracy: build $(PEERS)/installed
+	$(PEERS)/bin/python benches/suite.py $(TARGET)/release/newkind $(ARGS)

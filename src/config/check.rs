@@ -30,6 +30,7 @@ const FRACTIONS: &[&str] = &[
     "cure.tune_alpha",
     "cure.teacher_warmup",
     "cure.prior_power",
+    "cure.neighbour_share",
     "sepnet.memory_momentum",
     "sepnet.quantile",
     "simgcd.supervised_weight",

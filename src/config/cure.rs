@@ -26,6 +26,8 @@ pub struct Cure {
     pub consistency_weight: Auto<f64>,
     /// Of SimGCD's contrastive terms in stage II, which the paper does without.
     pub contrastive_weight: f64,
+    /// How often an image's second view is of one of its nearest neighbours.
+    pub neighbour_share: Auto<f64>,
     pub entropy_weight: f64,
     /// The entropy term aims at the clusters' sizes to this power; 0 is the paper's equal sizes.
     pub prior_power: f64,
@@ -55,8 +57,9 @@ impl Default for Cure {
             teacher_warmup: 0.15,
             consistency_weight: Auto::Auto,
             contrastive_weight: 0.0,
+            neighbour_share: Auto::Auto,
             entropy_weight: 1.0,
-            prior_power: 1.0,
+            prior_power: 0.5,
             energy_weight: Auto::Auto,
             virtual_sampling: 1.2,
             c2p_every: Auto::Auto,

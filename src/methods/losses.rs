@@ -63,7 +63,8 @@ pub fn instance_contrast(z: &Tensor, rows: &[usize], temperature: f64) -> Result
     contrast_among(z, rows, temperature, |i, j| i.abs_diff(j) == half)
 }
 
-/// `cosines` with the absent classes put out of the unlabelled rows' reach.
+/// `cosines` with the absent classes put out of the unlabelled rows' reach. Targets are made from these, and
+/// predictions from all, so that unlabelled rows move away from those classes.
 pub fn bar_absent(cosines: &Tensor, labels: &Labels) -> Result<Tensor> {
     if labels.absent.is_empty() {
         return Ok(cosines.clone());

@@ -82,8 +82,9 @@ impl Objective for Heads<'_> {
     fn loss(&self, &Batch { features, labels, progress, .. }: &Batch) -> Result<Terms> {
         let config::Simgcd { supervised_weight, entropy_weight, teacher_start, teacher_end, teacher_warmup } =
             *self.settings;
-        let cosines = bar_absent(&matmul(features, &unit(&self.prototypes.variable)?.t()?)?, labels)?;
-        let (log_p, rest) = (log_posterior(&cosines)?, 1.0 - supervised_weight);
+        let all_cosines = matmul(features, &unit(&self.prototypes.variable)?.t()?)?;
+        let cosines = bar_absent(&all_cosines, labels)?;
+        let (log_p, rest) = (log_posterior(&all_cosines)?, 1.0 - supervised_weight);
         let teacher = teacher(&cosines, warmed(teacher_start, teacher_end, teacher_warmup, progress))?;
         let distillation = (other_view(&teacher)? * &log_p)?.sum(1)?.mean_all()?.neg()?;
         let [by_class, by_image] = contrastive_terms(&self.projection.of_features(features)?, labels)?;
@@ -92,7 +93,7 @@ impl Objective for Heads<'_> {
             ("supervised_contrast", (by_class * supervised_weight)?),
             ("distillation", (distillation * rest)?),
             ("instance_contrast", (by_image * rest)?),
-            ("entropy", (entropy_regulariser(&log_p, None)? * (rest * entropy_weight))?),
+            ("entropy", (entropy_regulariser(&log_posterior(&cosines)?, None)? * (rest * entropy_weight))?),
         ])
     }
 }

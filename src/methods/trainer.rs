@@ -11,7 +11,7 @@ use super::optimiser::{Optimiser, Parameter, Rule, cosine_decay};
 use super::{Encoder, Sample};
 use crate::cluster::Labels;
 use crate::config::Settings;
-use crate::kernels::seeded;
+use crate::kernels::{Rng, seeded};
 use crate::progress::{Reporter, SaveTimer, go_on};
 use crate::store::{Area, Cache, Ingredients};
 
@@ -31,6 +31,10 @@ pub trait Objective: Sync {
     }
     fn begin_epoch(&self, _epoch: usize, _encoder: &dyn Encoder) -> Result<()> {
         Ok(())
+    }
+    /// A row whose view is to stand in for `row`'s second one.
+    fn partner(&self, _row: usize, _rng: &mut Rng) -> Result<Option<usize>> {
+        Ok(None)
     }
     /// Called once a step.
     fn loss(&self, batch: &Batch) -> Result<Terms>;
@@ -135,9 +139,9 @@ impl Trainer<'_> {
             if place == 0 || order.is_empty() {
                 order = self.order(phase, epoch);
             }
-            let samples =
-                self.samples(phase, encoder, &order[place * batch_size..][..batch_size.min(rows)], progress.step);
-            let labels = phase.labels.select(&samples.iter().map(|sample| sample.row).collect::<Vec<_>>());
+            let batch = &order[place * batch_size..][..batch_size.min(rows)];
+            let samples = self.samples(phase, encoder, objective, batch, progress.step)?;
+            let labels = phase.labels.select(&batch.repeat(samples.len() / batch.len()));
             let (terms, gradients) = differentiate(encoder, &samples, |features| {
                 objective.loss(&Batch { features, labels: &labels, samples: &samples, encoder, progress: elapsed })
             })?;
@@ -167,16 +171,24 @@ impl Trainer<'_> {
         order
     }
 
-    fn samples(&self, phase: &Phase, encoder: &dyn Encoder, rows: &[usize], step: usize) -> Vec<Sample> {
+    fn samples(
+        &self,
+        phase: &Phase,
+        encoder: &dyn Encoder,
+        objective: &dyn Objective,
+        rows: &[usize],
+        step: usize,
+    ) -> Result<Vec<Sample>> {
         if phase.draw == Draw::Centres {
-            return rows.iter().map(|&row| Sample { row, view: 0 }).collect();
+            return Ok(rows.iter().map(|&row| Sample { row, view: 0 }).collect());
         }
-        let mut rng = seeded(self.settings.seed, format!("{} step {step}", phase.name));
-        let pairs: Vec<_> =
-            rows.iter().map(|&row| encoder.draw_views(&mut rng).map(|view| Sample { row, view })).collect();
-        (0..if phase.draw == Draw::OneView { 1 } else { 2 })
-            .flat_map(|side| pairs.iter().map(move |pair| pair[side]))
-            .collect()
+        let rng = &mut seeded(self.settings.seed, format!("{} step {step}", phase.name));
+        let pair = |&row: &usize| {
+            let ([first, second], partner) = (encoder.draw_views(rng), objective.partner(row, rng)?);
+            Ok((Sample { row, view: first }, Sample { row: partner.unwrap_or(row), view: second }))
+        };
+        let (first, second): (Vec<_>, Vec<_>) = rows.iter().map(pair).collect::<Result<_>>()?;
+        Ok(if phase.draw == Draw::OneView { first } else { [first, second].concat() })
     }
 }
 

@@ -12,7 +12,7 @@ use super::{extract, plan};
 use crate::cluster::Labels;
 use crate::cluster::survey::Survey;
 use crate::config::{DeviceChoice, MOST_CLASSES, Settings};
-use crate::dataset::{Dataset, Kind, Truth};
+use crate::dataset::{Dataset, Kind, Provenance, Truth};
 use crate::kernels::open_device;
 use crate::progress::Reporter;
 use crate::store::{Cache, Digest, Ingredients, State, tables};
@@ -28,7 +28,7 @@ pub struct Context {
     pub reporter: Arc<dyn Reporter>,
     pub chosen: Option<(Digest, Vec<String>)>,
     pub views_computed: AtomicUsize,
-    /// Of the ids, of the ids with the contents, and of the labelled ids with their labels.
+    /// Of the ids, of the ids with the contents, and of the labelled ids with their labels and which are guesses.
     pub ids_digest: Digest,
     pub contents_digest: Digest,
     labels_digest: Digest,
@@ -63,7 +63,9 @@ impl Context {
         let ids_digest = Digest::of_value(&(dataset.ids.data_type().to_string(), ids.iter().collect::<Vec<_>>()));
         let contents: Vec<u8> = dataset.digests.iter().chain([&ids_digest]).flat_map(|digest| digest.0).collect();
         let labelled: Vec<_> = ids.iter().zip(&dataset.labels).filter(|(_, label)| label.is_some()).collect();
-        let (contents_digest, labels_digest) = (Digest::of(&contents), Digest::of_value(&labelled));
+        let guesses: Vec<usize> =
+            (0..dataset.provenance.len()).filter(|&row| dataset.provenance[row] == Provenance::Guess).collect();
+        let (contents_digest, labels_digest) = (Digest::of(&contents), Digest::of_value(&(labelled, guesses)));
         let (views_computed, vit, survey) = Default::default();
         let context = Self {
             settings,

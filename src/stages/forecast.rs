@@ -6,9 +6,10 @@ use super::context::Context;
 use crate::config::{ByteSize, Method, Patches, Precision, Views, spelling};
 use crate::kernels::physical_memory;
 
-/// Measured on one AVX-512 core: seconds for one value of an embedding to pass through all stages, and for one value
-/// of a view's tokens to pass through a training step.
-const SECONDS_PER_VALUE: f64 = 1.5e-7;
+/// Measured on one AVX-512 core: seconds for one value of an embedding to pass through all stages, to be surveyed and
+/// clustered, and for one value of a view's tokens to pass through a training step.
+const SECONDS_PER_VALUE: f64 = 1e-7;
+const SECONDS_PER_CLUSTERED_VALUE: f64 = 1.5e-6;
 const SECONDS_PER_TRAINED_VALUE: f64 = 4e-9;
 
 struct Cost {
@@ -26,7 +27,8 @@ fn cost(context: &Context) -> Cost {
     let trained = if trains { settings.finetune.images.settled().min(all) } else { 0 };
     let worked_on = trained.max(settings.cluster.rows.settled().min(all));
     let mut cost = Cost {
-        seconds: (all + 2 * worked_on) as f64 * width as f64 * SECONDS_PER_VALUE,
+        seconds: (all * width) as f64 * SECONDS_PER_VALUE
+            + (worked_on.min(20_000) * width) as f64 * SECONDS_PER_CLUSTERED_VALUE,
         // Ward holds its rows several times over, once in f64.
         memory: 100_000_000 + 700 * all + worked_on * (8 * width + 24 * width.min(1024)),
         results: all * (8 * width + 200),

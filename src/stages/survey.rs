@@ -1,6 +1,8 @@
 //! The survey of the pretrained features, as cached steps. Training would draw the labelled rows together and hide
 //! what it measures. None of it depends on `seed`.
 
+use std::collections::HashSet;
+
 use anyhow::Result;
 
 use super::context::{Context, Selection};
@@ -9,6 +11,7 @@ use super::sample;
 use crate::cluster::survey::{Count, Reliability, Survey, absent_classes};
 use crate::cluster::{Labels, Rows};
 use crate::config::AbsentRule;
+use crate::dataset::Provenance;
 use crate::store::{Ingredients, Step, tables};
 
 fn ingredients(context: &Context, step: &str) -> Ingredients {
@@ -35,6 +38,11 @@ pub fn labels(context: &Context, readable: &Selection) -> Result<Labels> {
             |&class: &usize| all <= size || 2 * by_class[class].len() * size >= labels.floor(size) * all;
         Ok(absent_classes(&points, &of_sample).into_iter().filter(is_fairly_sampled).collect())
     })?;
+    // The report's guesses are a category's most typical rows, so they keep to themselves although the rest is there.
+    let is_guess =
+        |&(place, _): &(usize, usize)| context.dataset.provenance.get(readable.rows[place]) == Some(&Provenance::Guess);
+    let guessed: HashSet<usize> = labels.labelled().filter(is_guess).map(|(_, class)| class).collect();
+    absent.retain(|class| !guessed.contains(class));
     // The unlabelled rows must be able to go somewhere.
     if context.settings.classes.given().is_some_and(|classes| classes <= absent.len()) {
         absent.clear();
@@ -49,7 +57,7 @@ fn survey(context: &Context) -> Result<&Survey> {
     }
     let labels = labels(context, &context.readable()?)?;
     context.reporter.note("rehearsing with known classes posing as new ones");
-    let (points, labels) = read_sample(context, &labels, 10_000.max(30 * labels.known))?;
+    let (points, labels) = read_sample(context, &labels, 8000.max(30 * labels.known))?;
     Ok(context.survey.get_or_init(|| Survey::new(&points, &labels)))
 }
 

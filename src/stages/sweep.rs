@@ -72,6 +72,19 @@ impl Sweep {
         Ok(())
     }
 
+    /// Every run that this makes of `base`, checked.
+    pub fn settings(&self, base: &Settings) -> Result<Vec<(Variant, Settings)>> {
+        let mut runs = Vec::new();
+        for variant in self.expanded()? {
+            let mut settings = base.clone();
+            self.set.iter().chain(&variant.set).try_for_each(|assignment| settings.set(assignment))?;
+            settings.check()?;
+            let seeds = if self.seeds.is_empty() { &[settings.seed][..] } else { &self.seeds };
+            runs.extend(seeds.iter().map(|&seed| (variant.clone(), Settings { seed, ..settings.clone() })));
+        }
+        Ok(runs)
+    }
+
     fn expanded(&self) -> Result<Vec<Variant>> {
         let mut variants = if self.variants.is_empty() { vec![Variant::default()] } else { self.variants.clone() };
         for (key, values) in flatten(&self.grid)? {
@@ -98,20 +111,13 @@ fn spread(values: &[f64]) -> Option<Spread> {
 /// Runs each through `evaluate` in a folder of its own under `out`, and writes `sweep.parquet` there. A sweep that is
 /// started again goes on where it was.
 pub fn sweep(base: &Settings, plan: &Sweep, out: &Path, cache: &Cache, reporter: Arc<dyn Reporter>) -> Result<Swept> {
-    let variants = plan.expanded()?;
-    let seeds: Vec<Option<u32>> =
-        if plan.seeds.is_empty() { vec![None] } else { plan.seeds.iter().copied().map(Some).collect() };
     // A mistake in the last variant is found before the first one runs.
-    let mut runs = Vec::new();
-    for (variant, seed) in variants.iter().flat_map(|variant| seeds.iter().map(move |seed| (variant, seed))) {
-        let mut settings = base.clone();
-        plan.set.iter().chain(&variant.set).try_for_each(|assignment| settings.set(assignment))?;
-        settings.seed = seed.unwrap_or(settings.seed);
-        settings.check()?;
-        let folder =
-            out.join(format!("run{}", suffix(&[&variant.set[..], &[format!("seed={}", settings.seed)]].concat())));
-        runs.push((variant, settings, folder));
-    }
+    let (runs, variants, seeds) = (plan.settings(base)?, plan.expanded()?, plan.seeds.len().max(1));
+    let folder = |variant: &Variant, seed| {
+        out.join(format!("run{}", suffix(&[&variant.set[..], &[format!("seed={seed}")]].concat())))
+    };
+    let runs: Vec<_> =
+        runs.iter().map(|(variant, settings)| (variant, settings, folder(variant, settings.seed))).collect();
 
     let (mut output, mut results) = (Output::open(out)?, Vec::new());
     output.state.source = base.source.path.canonicalize().unwrap_or_default();
@@ -120,7 +126,7 @@ pub fn sweep(base: &Settings, plan: &Sweep, out: &Path, cache: &Cache, reporter:
         let title = format!("run {} of {}: {} seed={}", i + 1, runs.len(), variant.name, settings.seed);
         reporter.note(&title);
         let started = Instant::now();
-        let mut run = Run::open(settings.clone(), folder, cache.clone(), reporter.clone()).context(title.clone())?;
+        let mut run = Run::open((*settings).clone(), folder, cache.clone(), reporter.clone()).context(title.clone())?;
         let metrics = run.execute(Stage::Evaluate, &[]).context(title)?.metrics.context("evaluate gave no metrics")?;
         results.push((flatten(run.settings())?, metrics, started.elapsed().as_secs_f64()));
     }
@@ -143,7 +149,7 @@ pub fn sweep(base: &Settings, plan: &Sweep, out: &Path, cache: &Cache, reporter:
 
     let summarise = |(i, variant): (usize, &Variant)| {
         let of_column = |(name, column): &(String, ArrayRef)| {
-            let values = column.as_primitive_opt::<Float64Type>()?.slice(i * seeds.len(), seeds.len());
+            let values = column.as_primitive_opt::<Float64Type>()?.slice(i * seeds, seeds);
             Some((name.clone(), spread(&values.iter().flatten().collect::<Vec<_>>())?))
         };
         VariantScores { name: variant.name.clone(), metrics: metrics.iter().filter_map(of_column).collect() }

@@ -100,7 +100,11 @@ impl Step {
         let entry = cache.entry(Area::Steps, ingredients.key())?;
         let folder = entry.path.join("files");
         let is_whole = |record: &Record| {
-            record.files.par_iter().all(|(name, digest)| Digest::of_file(&folder.join(name)).ok() == Some(*digest))
+            record.ingredients == ingredients
+                && record
+                    .files
+                    .par_iter()
+                    .all(|(name, digest)| Digest::of_file(&folder.join(name)).ok() == Some(*digest))
         };
         if let Some(record) = read_json(&entry.path.join(RECORD)).ok().filter(|record| !force && is_whole(record)) {
             return Ok(Self { record, computed: false, entry });

@@ -1,5 +1,3 @@
-use std::net::TcpListener;
-
 use crate::project::{Project, assert_fails, photo};
 
 #[test]
@@ -33,6 +31,10 @@ fn what_can_be_known_is_refused_before_any_work() {
         ("tiny.toml --set backbone.model=dino", &["dino-vitb16"]),
         ("tiny.toml --set backbone.model=words", &["holds no model.safetensors"]),
         ("photos", &["cannot download timm/vit_base_patch16_224.dino", "HF_HUB_OFFLINE"]),
+        ("tiny.toml --set survey.absent=quantile", &["part of SEPNet"]),
+        ("tiny.toml --set source.test=official", &["no test split"]),
+        ("tiny.toml --set source.test=photos/_unlabeled", &["no labels to score"]),
+        ("full --set split.protocol=gcd --set split.private=1", &["universal"]),
         ("tiny.toml --out words", &["not a newkind output folder"]),
     ] {
         assert_fails(&mut project.command(&format!("run {arguments}")), expected);
@@ -51,14 +53,6 @@ fn a_diverging_run_leaves_the_earlier_results_whole() {
     );
     assert_eq!(project.results("out"), before);
     assert_eq!(project.outcomes("run tiny.toml --out out"), "fresh fresh fresh fresh fresh");
-}
-
-#[test]
-fn a_stalled_hub_times_out() {
-    let (project, silent) = (Project::with_photos(2), TcpListener::bind("127.0.0.1:0").unwrap());
-    let mut command = project.command("run photos");
-    command.env_remove("HF_HUB_OFFLINE").env("HF_ENDPOINT", format!("http://{}", silent.local_addr().unwrap()));
-    assert_fails(command.env("HF_HUB_DOWNLOAD_TIMEOUT", "1"), &["cannot download", "nothing arrived for 1 s"]);
 }
 
 #[test]

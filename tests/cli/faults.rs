@@ -16,13 +16,17 @@ fn saved(project: &Project) -> Vec<(std::path::PathBuf, Option<std::time::System
 
 #[test]
 fn a_run_killed_again_and_again_ends_as_one_left_alone() {
+    assert_survives_kills(LONG_RUN);
+}
+
+fn assert_survives_kills(run: &str) {
     let (calm, harried) = (Project::with_photos(40), Project::with_photos(40));
-    calm.json(LONG_RUN);
+    calm.json(run);
     let mut kills = 0;
     // Each attempt dies shortly after it saves something. Were saves not picked up, this would never finish.
     for attempt in 0..500 {
         let before = saved(&harried);
-        let mut child = harried.command(LONG_RUN).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+        let mut child = harried.command(run).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
         while child.try_wait().unwrap().is_none() && saved(&harried) == before {
             std::thread::sleep(Duration::from_millis(1));
         }
@@ -73,4 +77,10 @@ fn two_runs_share_the_cache() {
         }
     });
     assert_eq!(project.results("a"), project.results("b"));
+}
+
+#[test]
+fn sepnet_resumes_with_its_memory_and_moments() {
+    let run = "evaluate tiny.toml --out out --set finetune.method=sepnet --set finetune.epochs=30 --set finetune.batch_size=16";
+    assert_survives_kills(run);
 }

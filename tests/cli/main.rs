@@ -5,10 +5,18 @@ mod browser;
 mod caching;
 mod export;
 mod faults;
+mod formats;
+mod hub;
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+mod injected;
 mod label_files;
+mod limits;
+mod methods;
 mod outputs;
 mod predict;
 mod project;
 mod report;
+mod shards;
 mod sources;
+mod sweep;
 mod tiny_model;

@@ -19,6 +19,7 @@ fn every_method_names_the_known_colours_and_finds_the_new_ones() {
     project.write("photos/_unlabeled/yellow-extra.png", crate::project::photo(3, 99));
     for overrides in [
         "seed=0",
+        "cluster.method=guided",
         "cluster.method=c2p",
         "cluster.method=ward",
         "cluster.method=kmeans",
@@ -27,6 +28,10 @@ fn every_method_names_the_known_colours_and_finds_the_new_ones() {
         "cluster.method=spectral",
         "finetune.clusterer=spectral",
         "finetune.method=none",
+        "finetune.method=sepnet",
+        "finetune.method=simgcd",
+        "finetune.views=fresh --set finetune.epochs=3 --set cure.contrastive_weight=1",
+        "cluster.rows=24 --set cluster.method=ward",
         "finetune.first_block=0 --set finetune.views=3 --set cure.tune_alignment=mlp",
         "extract.precision=int8 --set extract.fit=pad --set extract.patches=full",
         "finetune.images=24",
@@ -52,7 +57,7 @@ fn the_tables_have_the_documented_columns() {
         ("assignments", 24, "id label category is_new confidence"),
         ("categories", 4, "category kind size labelled unlabelled nearest_known"),
         ("confusion", 0, "truth category count"),
-        ("scored", 0, "id truth matched correct"),
+        ("scored", 0, "id truth matched correct category"),
     ] {
         let table = project.table(&format!("runs/tiny/{file}.parquet"));
         let names: Vec<_> = table.schema().fields().iter().map(|field| field.name().clone()).collect();

@@ -1,7 +1,8 @@
 //! Which known classes do not occur among the unlabelled rows.
 //!
 //! Where a class occurs, its labelled and unlabelled rows mix: they are often each other's nearest neighbours. Where
-//! it does not, its labelled rows keep to themselves, however near another class lies.
+//! it does not, its labelled rows keep to themselves, however near another class lies. They do so too where whole
+//! bursts of photos were labelled, so the rule holds only if some classes mix about as much as chance would have it.
 
 use rayon::prelude::*;
 
@@ -18,6 +19,9 @@ const FEWEST_LABELS: usize = 4;
 /// A class is absent if it mixes less than this share of what is typical, and less than `MIXED` outright.
 const SHARE_OF_TYPICAL: f64 = 0.55;
 const MIXED: f64 = 0.3;
+/// A class mixes freely if it reaches this share of what its labelled rows and the unlabelled ones nearest to it would
+/// under random labelling. Those include rows of new classes, so it is well under 1.
+const FREELY: f64 = 0.62;
 
 /// Of the mutual neighbours of a class's labelled rows that could be of the class, the share that is unlabelled.
 /// `likeness` has each row's cosine to the class's mean, and whether no other known class is nearer.
@@ -37,10 +41,9 @@ fn mixing(points: &Rows, labels: &Labels, own: &[usize], likeness: impl Fn(usize
 
     let (lists, mut labelled, mut unlabelled) = (neighbours_beyond(&points.select(&rows), NEIGHBOURS, copy), 0.0, 0.0);
     for (i, &j) in (0..judged).flat_map(|i| lists[i].iter().map(move |j| (i, j))) {
-        match lists[j].contains(&i) {
-            true if j < judged => labelled += 1.0,
-            true if labels.of_row[rows[j]].is_none() && likeness(rows[j]).1 => unlabelled += 1.0,
-            _ => {}
+        if lists[j].contains(&i) && likeness(rows[j]).1 {
+            labelled += f64::from(u8::from(j < judged));
+            unlabelled += f64::from(u8::from(labels.of_row[rows[j]].is_none()));
         }
     }
     (unlabelled + 1e-3) / (unlabelled + labelled + 1e-3)
@@ -53,10 +56,16 @@ fn typical(mut shares: Vec<f64>) -> f64 {
     (0..20).fold(shares[0], |typical, _| median_down_to(0.6 * typical))
 }
 
+struct Judged {
+    class: usize,
+    mixing: f64,
+    by_chance: f64,
+}
+
 /// The absent classes, ascending. `points` have length 1.
 pub fn absent_classes(points: &Rows, labels: &Labels) -> Vec<usize> {
     let (narrowed, by_class) = (Metric::narrowing(points).map(|narrow| narrow.apply(points)), labels.by_class());
-    let (points, mut shares) = (narrowed.as_ref().unwrap_or(points), Vec::new());
+    let (points, mut classes_judged) = (narrowed.as_ref().unwrap_or(points), Vec::new());
     for parity in [0, 1] {
         let judged: Vec<usize> =
             (parity..labels.known).step_by(2).filter(|&class| by_class[class].len() >= FEWEST_LABELS).collect();
@@ -67,20 +76,28 @@ pub fn absent_classes(points: &Rows, labels: &Labels) -> Vec<usize> {
         let points = Metric::fit(points, &without_classes(labels, parity)).apply(points);
         let (means, copy) = (centroids(&points, labels.labelled(), labels.known), copy_cost(&points, labels));
         let nearest = map_products(&points, &means, |_, cosines| argmin(cosines.iter().map(|cosine| -cosine)).0);
+        let mut near = vec![0.0; labels.known];
+        labels.unlabelled().into_iter().for_each(|row| near[nearest[row]] += 1.0);
         for classes in judged.chunks(256) {
             let cosines = map_products(&points, &means.select(classes), |_, cosines| cosines.to_vec());
-            shares.par_extend(classes.par_iter().enumerate().map(|(i, &class)| {
-                (class, mixing(&points, labels, &by_class[class], |row| (cosines[row][i], nearest[row] == class), copy))
+            classes_judged.par_extend(classes.par_iter().enumerate().map(|(i, &class)| {
+                let (own, likeness) = (&by_class[class], |row: usize| (cosines[row][i], nearest[row] == class));
+                let by_chance = near[class] / (near[class] + own.len() as f64);
+                Judged { class, mixing: mixing(&points, labels, own, likeness, copy), by_chance }
             }));
         }
     }
-    if shares.is_empty() {
+    if classes_judged.is_empty() {
         return Vec::new();
     }
-    let limit = MIXED.min(SHARE_OF_TYPICAL * typical(shares.iter().map(|share| share.1).collect()));
-    // If not even the class that mixes most does so, all are absent.
-    let mut absent: Vec<usize> =
-        shares.iter().filter(|share| share.1 < limit.max(0.005)).map(|share| share.0).collect();
+    let typical = typical(classes_judged.iter().map(|judged| judged.mixing).collect());
+    let mixed: Vec<&Judged> = classes_judged.iter().filter(|judged| judged.mixing >= 0.6 * typical).collect();
+    let total = |of: fn(&Judged) -> f64| mixed.iter().copied().map(of).sum::<f64>();
+    let is_sound = 20 * mixed.len() > classes_judged.len() && total(|j| j.mixing) >= FREELY * total(|j| j.by_chance);
+    // Otherwise a class is absent only if no unlabelled row is nearer to it than to the other known ones.
+    let limit = if is_sound { MIXED.min(SHARE_OF_TYPICAL * typical) } else { 0.0 };
+    let is_absent = |judged: &&Judged| judged.mixing < limit || judged.by_chance == 0.0;
+    let mut absent: Vec<usize> = classes_judged.iter().filter(is_absent).map(|judged| judged.class).collect();
     absent.sort_unstable();
     absent
 }
@@ -91,9 +108,19 @@ mod tests {
     use crate::cluster::testing::blobs;
 
     #[test]
-    fn none_some_most_or_all_are_found() {
+    fn labelling_whole_bursts_makes_no_class_absent() {
+        // Each of 8 classes has 10 scenes of 5 rows. Half of the scenes are labelled.
+        let (scenes, jitter) = (blobs(8, 10, 32, 0.5), blobs(400, 1, 32, 0.0));
+        let mut points = scenes.select(&(0..400).map(|row| row % 80).collect::<Vec<_>>());
+        points.values.iter_mut().zip(jitter.values).for_each(|(value, jitter)| *value += 0.25 * jitter);
+        let labels = Labels::new((0..400).map(|row| (row % 80 < 40).then_some(row % 8)).collect(), 8);
+        assert!(absent_classes(&points.into_unit(), &labels).is_empty());
+    }
+
+    #[test]
+    fn none_some_or_most_are_found() {
         let points = blobs(14, 40, 32, 0.5);
-        for absent in [0, 3, 9, 10] {
+        for absent in [0, 3, 9] {
             let is_labelled = |row: usize| row % 14 < 10 && row < 280;
             let rows: Vec<usize> = (0..560).filter(|&row| is_labelled(row) || row % 14 >= absent).collect();
             let labels = Labels::new(rows.iter().map(|&row| is_labelled(row).then_some(row % 14)).collect(), 10);

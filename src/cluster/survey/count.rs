@@ -2,13 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use super::Rehearsal;
+use super::{Rehearsal, labelled_share};
 use crate::cluster::guided::Guide;
 use crate::cluster::{Labels, Metric, Rows};
 
 const HEIGHTS: usize = 60;
-/// Neighbours that are asked whether they are labelled.
-const ASKED: usize = 5;
 
 /// How well the posing classes come out at each height of the rehearsals' trees.
 struct Wholeness {
@@ -19,7 +17,7 @@ struct Wholeness {
 }
 
 impl Wholeness {
-    fn measure(rehearsals: &[Rehearsal], labels: &Labels, heights: &[f64]) -> Self {
+    fn measure(rehearsals: &[Rehearsal], labels: &Labels, share: f64, heights: &[f64]) -> Self {
         let (mut accuracy, mut focus) = (vec![0.0; HEIGHTS], vec![vec![0.0; HEIGHTS]; labels.known]);
         let pairs = |count: usize| (count * count.saturating_sub(1)) as f64;
         let class_pairs: Vec<f64> = labels.by_class().iter().map(|rows| pairs(rows.len()).max(1.0)).collect();
@@ -36,10 +34,13 @@ impl Wholeness {
             let (mut taken, mut matched) = (vec![false; count], vec![false; labels.known]);
             rehearsal.shown.labelled().for_each(|(row, _)| taken[clusters[row]] = true);
             for ((class, cluster), rows) in cells {
-                focus[class][i] = f64::max(focus[class][i], pairs(rows) / class_pairs[class] / sizes[cluster]);
+                // A small cluster that holds more labels than its share has them by luck.
+                let size = f64::max(sizes[cluster], rows as f64 / share);
+                focus[class][i] = f64::max(focus[class][i], pairs(rows) / class_pairs[class] / size);
                 if !taken[cluster] && !matched[class] {
                     (taken[cluster], matched[class]) = (true, true);
-                    accuracy[i] += rows as f64;
+                    // One row is matched however fine the cut.
+                    accuracy[i] += (rows - 1) as f64;
                 }
             }
         }
@@ -60,17 +61,6 @@ fn summit(heights: &[f64], curve: &[f64], tolerance: f64) -> f64 {
     (weights().zip(heights).map(|(weight, height)| weight * height.ln()).sum::<f64>() / weights().sum::<f64>()).exp()
 }
 
-/// How many rows belong to known classes, from how often a labelled row's neighbours are labelled too.
-fn known_rows(rehearsals: &[Rehearsal], labels: &Labels) -> f64 {
-    let asked = rehearsals.iter().flat_map(|rehearsal| {
-        rehearsal.posing(labels).flat_map(|(row, _)| rehearsal.guide.neighbours[row].iter().take(ASKED))
-    });
-    let (all, labelled) = asked.fold((0.0, 0.0), |(all, labelled), &other| {
-        (all + 1.0, labelled + f64::from(u8::from(labels.of_row[other].is_some())))
-    });
-    labels.labelled().count() as f64 * all / labelled.max(1.0)
-}
-
 /// Two opinions cut the whole tree at the height where the posing classes came out best. The other two take the new
 /// classes to be as large as the known ones, on average.
 pub fn opinions(points: &Rows, labels: &Labels, rehearsals: &[Rehearsal], most: usize) -> Vec<usize> {
@@ -82,7 +72,8 @@ pub fn opinions(points: &Rows, labels: &Labels, rehearsals: &[Rehearsal], most: 
     let heights: Vec<f64> =
         (0..HEIGHTS).map(|i| lowest * (highest / lowest).powf(i as f64 / (HEIGHTS - 1) as f64)).collect();
 
-    let wholeness = Wholeness::measure(rehearsals, labels, &heights);
+    let share = labelled_share(rehearsals, labels);
+    let wholeness = Wholeness::measure(rehearsals, labels, share, &heights);
     let by_accuracy = tree.count_at(summit(&heights, &wholeness.accuracy, 0.05));
     let by_focus = tree.count_at(summit(&heights, &wholeness.mean_focus(), 0.08));
 
@@ -90,5 +81,5 @@ pub fn opinions(points: &Rows, labels: &Labels, rehearsals: &[Rehearsal], most: 
     labels.labelled().for_each(|(row, _)| is_known[clusters[row]] = true);
     let in_known_clusters = clusters.iter().filter(|&&cluster| is_known[cluster]).count() as f64;
     let by_size = |known_rows: f64| ((labels.known * points.len()) as f64 / known_rows).round() as usize;
-    vec![by_accuracy, by_focus, by_size(in_known_clusters), by_size(known_rows(rehearsals, labels))]
+    vec![by_accuracy, by_focus, by_size(in_known_clusters), by_size(labels.labelled().count() as f64 / share)]
 }

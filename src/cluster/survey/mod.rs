@@ -61,6 +61,18 @@ fn without_classes(labels: &Labels, parity: usize) -> Labels {
     Labels::new(labels.of_row.iter().map(|class| class.filter(|class| class % 2 != parity)).collect(), labels.known)
 }
 
+/// The share of the known classes' rows that is labelled, from how often a labelled row's neighbours are labelled too.
+fn labelled_share(rehearsals: &[Rehearsal], labels: &Labels) -> f64 {
+    const ASKED: usize = 5;
+    let asked = rehearsals.iter().flat_map(|rehearsal| {
+        rehearsal.posing(labels).flat_map(|(row, _)| rehearsal.guide.neighbours[row].iter().take(ASKED))
+    });
+    let (all, labelled) = asked.fold((0.0, 0.0), |(all, labelled), &other| {
+        (all + 1.0, labelled + f64::from(u8::from(labels.of_row[other].is_some())))
+    });
+    f64::max(labelled / all, labels.labelled().count() as f64 / labels.of_row.len() as f64)
+}
+
 pub struct Survey {
     /// Without the absent classes, of which there are `absent`.
     points: Rows,
@@ -130,7 +142,10 @@ mod tests {
     #[test]
     fn the_papers_estimators_come_close_on_plain_data() {
         for estimator in [Estimator::Vaze, Estimator::Dtc] {
-            let classes = survey(10, 20, 0.5).count(estimator).unwrap().classes;
+            // In many dimensions k-means spends its spare clusters on single rows, and no count scores worse.
+            let labels =
+                Labels::new((0..480).map(|row| (row < 240 && row % 12 < 10).then_some(row % 12)).collect(), 10);
+            let classes = Survey::new(&blobs(12, 40, 6, 0.1), &labels).count(estimator).unwrap().classes;
             assert!((10..=15).contains(&classes), "{estimator:?}: {classes}");
         }
     }

@@ -5,10 +5,18 @@
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use super::{HIDE_ONE_IN, Rehearsal};
-use crate::cluster::{Labels, Table, best_matching, centroids, nearest_prototypes};
+use super::{HIDE_ONE_IN, Rehearsal, labelled_share};
+use crate::cluster::{Choice, Labels, Table, best_matching, centroids, nearest_prototypes};
 
 const KNOTS: usize = 101;
+/// Of a cluster, what a class must seem to make up to count as its owner. Under a half, since that is a rough figure.
+const OWN_SHARE: f64 = 0.4;
+
+struct Trial {
+    rank: f64,
+    is_right: bool,
+    weight: f64,
+}
 
 /// The log odds of being right, as a line in the rank of the margin, which goes from 0 to 1.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -23,15 +31,15 @@ impl Curve {
     }
 
     /// Logistic regression by Newton's method, under a weak prior that matters where trials are few.
-    fn fit(trials: &[(f64, bool)]) -> Self {
+    fn fit(trials: &[Trial]) -> Self {
         const PRIOR: Curve = Curve { intercept: 0.0, slope: 3.0 };
         const STIFFNESS: f64 = 0.1;
         (0..50).fold(PRIOR, |curve, _| {
             let mut pull = [PRIOR.intercept - curve.intercept, PRIOR.slope - curve.slope].map(|gap| STIFFNESS * gap);
             let [mut aa, mut ab, mut bb] = [STIFFNESS, 0.0, STIFFNESS];
-            for &(rank, is_right) in trials {
+            for &Trial { rank, is_right, weight } in trials {
                 let p = curve.at(rank);
-                let (miss, weight) = (f64::from(u8::from(is_right)) - p, p * (1.0 - p));
+                let (miss, weight) = (weight * (f64::from(u8::from(is_right)) - p), weight * p * (1.0 - p));
                 pull = [pull[0] + miss, pull[1] + miss * rank];
                 [aa, ab, bb] = [aa + weight, ab + weight * rank, bb + weight * rank * rank];
             }
@@ -51,7 +59,7 @@ pub struct Reliability {
 
 impl Reliability {
     pub(super) fn measure(rehearsals: &[Rehearsal], labels: &Labels, count: usize) -> Result<Self> {
-        let mut trials = [Vec::new(), Vec::new()];
+        let (mut trials, share) = ([Vec::new(), Vec::new()], labelled_share(rehearsals, labels));
         for Rehearsal { shown, parity, points, guide } in rehearsals {
             let clusters = guide.partition(points, shown, count);
             let choices = nearest_prototypes(points, &centroids(points, clusters.iter().copied().enumerate(), count));
@@ -62,9 +70,21 @@ impl Reliability {
                 std::iter::repeat_n((class, choices[row].prototype), if class % 2 == *parity { 1 } else { HIDE_ONE_IN })
             });
             let matching = best_matching(&Table::count(labels.known, count, votes))?;
+            let (held, mut sizes, mut shown_in) =
+                (labels.against(&clusters, count), vec![0.0; count], vec![None; count]);
+            clusters.iter().for_each(|&cluster| sizes[cluster] += 1.0);
+            shown.labelled().for_each(|(row, class)| shown_in[clusters[row]] = Some(class));
+            // A rehearsal has more new classes to lose a known class's rows to than the run has.
+            let lure = count.saturating_sub(labels.known) as f64
+                / shown_in.iter().filter(|class| class.is_none()).count().max(1) as f64;
             for (row, class) in hidden() {
-                let is_right = matching[class] == Some(choices[row].prototype);
-                trials[usize::from(class % 2 == *parity)].push((ranks.of(choices[row].margin), is_right));
+                let (Choice { prototype: cluster, margin, .. }, is_posing) = (choices[row], class % 2 == *parity);
+                // A cluster that is mostly some class without labels would be matched to that one.
+                let is_right =
+                    matching[class] == Some(cluster) && held.row(class)[cluster] >= OWN_SHARE * share * sizes[cluster];
+                let is_lost_to_new = !is_right && shown_in[cluster].is_none_or(|shown| shown == class);
+                let weight = if !is_posing && is_lost_to_new { lure } else { 1.0 };
+                trials[usize::from(is_posing)].push(Trial { rank: ranks.of(margin), is_right, weight });
             }
         }
         // A wider margin is never taken for worse, whatever a few trials say.

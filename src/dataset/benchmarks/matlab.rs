@@ -3,8 +3,8 @@
 use std::panic::catch_unwind;
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow};
-use matrw::{MatVariable, OwnedIndex};
+use anyhow::{Context, Result, anyhow, bail};
+use matrw::{MatVariable, MatlabType};
 
 use super::{Listed, Part, from_one, known, read};
 
@@ -15,22 +15,32 @@ fn elements(root: &Path, file: &str, variable: &str) -> Result<Vec<MatVariable>>
     let loaded = catch_unwind(|| matrw::load_matfile_from_u8(&bytes).ok()).ok().flatten();
     let array = loaded.ok_or_else(|| anyhow!("{file} is damaged"))?.take(variable);
     Ok(match array.with_context(|| format!("{file} has no {variable}"))? {
-        array @ (MatVariable::CellArray(_) | MatVariable::StructureArray(_)) => {
-            (0..array.dim().iter().product()).map(|i: usize| array.elem(i)).collect()
-        }
+        MatVariable::CellArray(array) => array.value,
+        MatVariable::StructureArray(array) => array.value,
         single => vec![single],
     })
 }
 
 fn text(value: &MatVariable) -> Result<String> {
-    value.to_vec_char().map(String::from_iter).context("a name is not text")
+    match value.numeric_type() {
+        Some(MatlabType::UTF8(letters) | MatlabType::UTF16(letters)) => Ok(letters.iter().collect()),
+        Some(MatlabType::U16(units)) => Ok(String::from_utf16(units)?),
+        Some(MatlabType::U8(bytes)) => Ok(String::from_utf8(bytes.clone())?),
+        _ => bail!("a name is not text"),
+    }
 }
 
 /// A place from 0, for a number from 1. MATLAB stores a number in the least type that holds it.
 fn place(value: &MatVariable) -> Result<usize> {
-    let small = value.to_u8().map(f64::from).or(value.to_u16().map(f64::from)).or(value.to_i32().map(f64::from));
-    let number = small.or(value.to_i64().map(|n| n as f64)).or(value.to_f64());
-    from_one(&number.context("a class has no number")?.to_string())
+    let number = match value.numeric_type() {
+        Some(MatlabType::U8(numbers)) => numbers.first().map(u8::to_string),
+        Some(MatlabType::U16(numbers)) => numbers.first().map(u16::to_string),
+        Some(MatlabType::I32(numbers)) => numbers.first().map(i32::to_string),
+        Some(MatlabType::I64(numbers)) => numbers.first().map(i64::to_string),
+        Some(MatlabType::F64(numbers)) => numbers.first().map(f64::to_string),
+        _ => None,
+    };
+    from_one(&number.context("a class has no number")?)
 }
 
 pub fn cars(root: &Path, part: Part) -> Result<Listed> {
@@ -42,14 +52,13 @@ pub fn cars(root: &Path, part: Part) -> Result<Listed> {
         Part::Test if root.join(TEST).exists() => (TEST.into(), "cars_test"),
         Part::Test => (format!("devkit/{TEST}"), "cars_test"),
     };
-    let row =
-        |image: &MatVariable| Ok((format!("{folder}/{}", text(&image.elem("fname"))?), place(&image.elem("class"))?));
+    let row = |image: &MatVariable| Ok((format!("{folder}/{}", text(&image["fname"])?), place(&image["class"])?));
     let rows = elements(root, &file, "annotations")?.iter().map(row).collect::<Result<_>>()?;
     Ok(Listed { classes, known: known::CARS.into(), rows, encoded: None })
 }
 
 /// Each synset's place in the development kit's numbering, and its WordNet id.
 pub fn synsets(root: &Path, file: &str) -> Result<Vec<(usize, String)>> {
-    let synset = |entry: &MatVariable| Ok((place(&entry.elem("ILSVRC2012_ID"))?, text(&entry.elem("WNID"))?));
+    let synset = |entry: &MatVariable| Ok((place(&entry["ILSVRC2012_ID"])?, text(&entry["WNID"])?));
     elements(root, file, "synsets")?.iter().map(synset).collect()
 }

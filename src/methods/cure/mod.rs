@@ -30,20 +30,24 @@ impl Method for Cure {
             // A long stage I costs the new classes more than it gains the known ones. One block learns slower.
             cure.tune_epochs.settle(epochs_for(300, facts.labelled).min(if facts.tunes_one_block { 20 } else { 10 }));
             finetune.epochs.settle(20);
-            cure.prototype_lr.settle(finetune.lr.settle(0.01));
-            cure.consistency_weight.settle(1.0);
+            cure.prototype_lr.settle(finetune.lr.settle(0.02));
+            // A neighbour is a looser second view than a crop is.
+            let neighbours = cure.neighbour_share.settle(0.5);
+            cure.consistency_weight.settle(1.0 - neighbours);
             cure.energy_weight.settle(2.0);
             cure.c2p_every.settle(4);
             cure.c2p_images.settle(facts.rows);
         } else {
             cure.tune_epochs.settle(0);
-            let epochs = finetune.epochs.settle(epochs_for(1000, facts.rows).min(50));
+            let epochs = finetune.epochs.settle(epochs_for(360, facts.rows).min(20));
             cure.prototype_lr.settle(finetune.lr.settle(0.5) / 10.0);
-            // A neighbour is a looser second view than a crop is.
+            // Every second view is a neighbour already.
+            cure.neighbour_share.settle(0.0);
             cure.consistency_weight.settle(0.3);
             cure.energy_weight.settle(0.0);
-            cure.c2p_every.settle(epochs.div_ceil(8));
-            cure.c2p_images.settle(facts.rows.min(8000));
+            // Centroids of a sample are a good start, but no better than what training makes of them.
+            let is_sampled = cure.c2p_images.settle(facts.rows.min(8000)) < facts.rows;
+            cure.c2p_every.settle(if is_sampled { epochs } else { epochs.div_ceil(3) });
         }
     }
 

@@ -2,14 +2,16 @@
 
 use anyhow::Result;
 use candle_core::{DType, Tensor, Var};
+use rand::Rng as _;
+use rand::seq::IndexedRandom;
 
 use super::losses::{
     adjusted, class_frequencies, cross_entropy, energy_penalty, entropy_regulariser, log_posterior, self_distillation,
     semantic_energy, symmetric_kl, teacher, virtual_sampling,
 };
-use crate::cluster::{Clustering, Labels, choose_prototypes, clusters_to_prototypes};
+use crate::cluster::{Clustering, Labels, Metric, choose_prototypes, clusters_to_prototypes, distinct_neighbours};
 use crate::config::Settings;
-use crate::kernels::{matmul, seeded, unit};
+use crate::kernels::{Rng, matmul, seeded, unit};
 use crate::methods::Encoder;
 use crate::methods::layers::Projection;
 use crate::methods::losses::{bar_absent, warmed};
@@ -28,6 +30,8 @@ pub struct StageTwo<'a> {
     pub prototypes: Parameter,
     /// What the entropy term aims at: each class's size at the last C2P, over their mean.
     sizes: Var,
+    /// Each row's nearest neighbours at the last C2P, if they serve as views.
+    neighbours: Var,
     /// For the contrastive terms, if they are on.
     projection: Option<(Projection, Vec<Parameter>)>,
 }
@@ -44,6 +48,11 @@ impl<'a> StageTwo<'a> {
         }
         Ok(Self {
             sizes: Var::ones(classes, DType::F32, encoder.device())?,
+            neighbours: Var::zeros(
+                (labels.of_row.len(), (labels.of_row.len() / classes / 3).clamp(1, 10)),
+                DType::U32,
+                &candle_core::Device::Cpu,
+            )?,
             projection,
             settings,
             labels,
@@ -60,7 +69,14 @@ impl Objective for StageTwo<'_> {
     }
 
     fn state(&self) -> Vec<(String, Var)> {
-        vec![("sizes".into(), self.sizes.clone())]
+        vec![("sizes".into(), self.sizes.clone()), ("neighbours".into(), self.neighbours.clone())]
+    }
+
+    fn partner(&self, row: usize, rng: &mut Rng) -> Result<Option<usize>> {
+        if self.labels.of_row[row].is_some() || !rng.random_bool(self.settings.cure.neighbour_share.settled()) {
+            return Ok(None);
+        }
+        Ok(self.neighbours.get(row)?.to_vec1::<u32>()?.choose(rng).map(|&other| other as usize))
     }
 
     /// C2P.
@@ -75,6 +91,17 @@ impl Objective for StageTwo<'_> {
         let clustering =
             Clustering { clusterer: settings.finetune.clusterer.settled(), count: self.classes, seed: settings.seed };
         let prototypes = clusters_to_prototypes(clustering, &features, &labels)?;
+        if settings.cure.neighbour_share.settled() > 0.0 {
+            let points =
+                if count == all { features.clone() } else { encoder.centre_features(&(0..all).collect::<Vec<_>>())? };
+            let lists = distinct_neighbours(
+                &Metric::fit(&points, self.labels).apply(&points),
+                self.labels,
+                self.neighbours.dim(1)?,
+            );
+            let flat = lists.into_iter().flatten().map(|row| row as u32).collect();
+            self.neighbours.set(&Tensor::from_vec(flat, self.neighbours.shape(), self.neighbours.device())?)?;
+        }
         let mut sizes = vec![1f32; self.classes];
         for choice in choose_prototypes(&features, &prototypes, &labels.absent, |row| labels.of_row[row]) {
             sizes[choice.prototype] += 1.0;
@@ -88,8 +115,8 @@ impl Objective for StageTwo<'_> {
     fn loss(&self, &Batch { features, labels, progress, .. }: &Batch) -> Result<Terms> {
         let (cure, stored) = (&self.settings.cure, self.prototypes.variable.as_tensor());
         let prototypes = if cure.normalise_prototypes { unit(stored)? } else { stored.clone() };
-        let cosines = bar_absent(&matmul(features, &prototypes.t()?)?, labels)?;
-        let log_p = log_posterior(&cosines)?;
+        let all_cosines = matmul(features, &prototypes.t()?)?;
+        let (log_p, cosines) = (log_posterior(&all_cosines)?, bar_absent(&all_cosines, labels)?);
         let teacher = teacher(&cosines, warmed(cure.teacher_start, cure.teacher_end, cure.teacher_warmup, progress))?;
         let distillation = self_distillation(&teacher, &adjusted(&log_p, &self.frequencies, cure.adjustment)?, labels)?;
         let logits = virtual_sampling(&cosines, labels.known, cure.virtual_sampling)?;

@@ -10,6 +10,7 @@ use anyhow::Result;
 use super::optimiser::Rule;
 use super::trainer::{Draw, Phase, epochs_for};
 use super::{Facts, Job, Method, Trained, Tuned, Unfrozen, digest_of};
+use crate::cluster::Labels;
 use crate::config::{Clusterer, Settings};
 use pretraining::Pretraining;
 use prototypical::Prototypical;
@@ -38,7 +39,7 @@ impl Method for Sepnet {
         let encoder =
             job.backbone.encoder(&Tuned::new(), Unfrozen::LastBlock, &rows, settings.finetune.views.settled())?;
         // Pre-training does not read which classes are absent, so every rule for that shares it.
-        let labels = crate::cluster::Labels::new(job.labels.of_row.clone(), job.labels.known);
+        let labels = Labels::new(job.labels.of_row.clone(), job.labels.known);
         let pretraining = Phase {
             name: "pre-training",
             ingredients: job.backbone.ingredients("pre-training", &rows).settings(settings, &["finetune.views"]),

@@ -22,6 +22,10 @@ const SCORES = {
 for (const [key, name] of Object.entries(SCORES).filter(([key]) => metrics[key] !== null)) {
   byId("scores").append(div("faint", element("b", {}, (100 * metrics[key]).toFixed(1)), name));
 }
+if (metrics.estimated_accuracy !== null) {
+  const percent = `${Math.round(100 * metrics.estimated_accuracy)}%`;
+  byId("scores").append(div("faint", element("b", {}, percent), "Likely right"));
+}
 
 if (ofKind("new")) {
   section(

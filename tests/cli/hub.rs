@@ -1,0 +1,58 @@
+//! Downloads from a mock of the hub on loopback.
+
+use std::io::{BufRead, BufReader, Write};
+use std::net::{TcpListener, TcpStream};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use crate::project::{Project, assert_fails, succeed};
+
+/// Answers one request. Only the weights suffer the `fault`.
+fn answer(mut stream: TcpStream, model: &std::path::Path, fault: &str) -> std::io::Result<()> {
+    let mut lines = BufReader::new(stream.try_clone()?).lines().map_while(Result::ok);
+    let request = lines.next().unwrap_or_default();
+    lines.find(String::is_empty);
+    let name = request.split(' ').nth(1).and_then(|path| path.rsplit('/').next()).unwrap_or_default();
+    let fault = if name == "model.safetensors" { fault } else { "" };
+    let (status, body) = match (std::fs::read(model.join(name)), fault) {
+        (_, "429" | "500") => (fault, Vec::new()),
+        (Ok(body), _) => ("200", body),
+        _ => ("404", Vec::new()),
+    };
+    let (tag, commit) = (blake3::hash(&body), "c".repeat(40));
+    write!(stream, "HTTP/1.1 {status} Mock\r\nContent-Length: {}\r\nConnection: close\r\n", body.len())?;
+    write!(stream, "ETag: \"{tag}\"\r\nX-Repo-Commit: {commit}\r\n\r\n")?;
+    if request.starts_with("GET") {
+        stream.write_all(&body[..if fault.is_empty() { body.len() } else { body.len() / 2 }])?;
+        std::thread::sleep(Duration::from_secs(if fault == "stall" { 20 } else { 0 }));
+    }
+    Ok(())
+}
+
+#[test]
+fn a_hub_that_stalls_cuts_off_or_refuses_gives_an_error_and_then_a_clean_run() {
+    let calm = Project::with_photos(2);
+    calm.json("extract tiny.toml --out out");
+    for fault in ["stall", "cut", "429", "500"] {
+        let (project, hub, state) =
+            (Project::with_photos(2), TcpListener::bind("127.0.0.1:0").unwrap(), Arc::new(Mutex::new(fault)));
+        let (address, model, shared) = (hub.local_addr().unwrap(), project.path("model"), state.clone());
+        std::thread::spawn(move || {
+            for stream in hub.incoming().flatten() {
+                let (model, fault) = (model.clone(), *shared.lock().unwrap());
+                std::thread::spawn(move || answer(stream, &model, fault));
+            }
+        });
+        let command = |seconds: &str| {
+            let mut command = project.command("extract tiny.toml --out out --set backbone.model=mock/tiny");
+            command.env_remove("HF_HUB_OFFLINE").env("HF_ENDPOINT", format!("http://{address}"));
+            command.env("NO_PROXY", "127.0.0.1").env("HF_HUB_DOWNLOAD_TIMEOUT", seconds);
+            command
+        };
+        let cause = if fault == "stall" { "nothing arrived for 2 s" } else { "" };
+        assert_fails(&mut command("2"), &["cannot download mock/tiny", cause]);
+        *state.lock().unwrap() = "";
+        succeed(&mut command("60"));
+        assert_eq!(project.results("out"), calm.results("out"), "{fault}");
+    }
+}

@@ -1,0 +1,96 @@
+use arrow_array::RecordBatch;
+
+use crate::project::{CLASSES, Project, photo, texts};
+
+/// A folder for each of four classes.
+fn labelled(project: &Project, folder: &str, numbers: std::ops::Range<usize>) {
+    numbers.for_each(|i| project.write(&format!("{folder}/{}/{i}.png", CLASSES[i % 4]), photo(i % 4, i)));
+}
+
+#[test]
+fn every_method_finds_the_private_class_and_keeps_it_for_the_test_split() {
+    let project = Project::empty();
+    labelled(&project, "photos/train", 0..96);
+    labelled(&project, "photos/test", 96..112);
+    let universal = "evaluate tiny.toml --data photos/train --out out --set split.protocol=universal --set split.private=1 \
+                     --set source.test=official --set finetune.method=";
+    for method in ["cure", "sepnet", "sepnet --set survey.absent=quantile --set sepnet.quantile=0.6", "simgcd", "none"]
+    {
+        let metrics = project.json(&format!("{universal}{method}"))["metrics"].clone();
+        assert_eq!(project.column("out/categories.parquet", "category"), ["blue", "green", "red", "new-001"]);
+        assert_eq!(project.column("out/categories.parquet", "kind"), ["known", "known", "absent", "new"], "{method}");
+        for scores in [&metrics, &metrics["test"]] {
+            assert!(scores["name_accuracy"] == 1.0 && scores["ntr"] == 0.0, "{method}: {scores}");
+        }
+        assert_eq!(project.column("out/metrics.parquet", "test_rows_scored"), ["16"]);
+    }
+    // The test split changes no training.
+    labelled(&project, "photos/test", 112..116);
+    assert_eq!(project.outcomes(&format!("{universal}none")), "fresh fresh fresh computed");
+}
+
+#[test]
+fn no_method_reads_the_truth() {
+    let project = Project::with_photos(10);
+    project.json("extract tiny.toml --out first");
+    let table = project.table("first/cls.parquet");
+    for (name, truth) in [
+        ("a", Some(texts((0..40).map(|i| Some(CLASSES[i % 4]))))),
+        ("b", Some(texts((0..40).map(|i| Some(CLASSES[i / 10]))))),
+        ("c", None),
+    ] {
+        let columns = ["id", "label", "embedding"].map(|column| (column, table[column].clone()));
+        let batch = RecordBatch::try_from_iter(columns.into_iter().chain(truth.map(|truth| ("truth", truth))));
+        project.write_table(&format!("{name}.parquet"), batch.unwrap());
+    }
+    for method in ["cure", "sepnet", "simgcd", "none"] {
+        let [a, b, c] = ["a", "b", "c"].map(|name| {
+            project.json("gc --all");
+            project.json(&format!(
+                "evaluate {name}.parquet --out {name} --set finetune.epochs=5 --set finetune.method={method}"
+            ));
+            project.table(&format!("{name}/assignments.parquet"))
+        });
+        assert!(a == b && a == c, "{method}");
+    }
+}
+
+#[test]
+fn categories_are_recut_without_training_and_predict_follows() {
+    let project = Project::with_photos(10);
+    let first = project.json("evaluate tiny.toml --out out --set classes=auto");
+    assert_eq!((&first["estimate"]["classes"], &first["found"]["new_categories"]), (&4.into(), &2.into()));
+    assert!(first["metrics"]["estimated_accuracy"].as_f64() > Some(0.7), "{first}");
+    let coarser = "evaluate tiny.toml --out out --set classes=auto --set cluster.classes=3";
+    assert_eq!(project.outcomes(coarser), "fresh fresh computed computed");
+    assert_eq!(project.column("out/metrics.parquet", "new_categories"), ["1"]);
+    project.json("predict out photos/_unlabeled");
+    assert_eq!(
+        project.column("predictions.parquet", "category"),
+        project.column("out/assignments.parquet", "category")[..30]
+    );
+}
+
+#[test]
+fn every_shipped_pipeline_runs_on_the_tiny_model() {
+    let project = Project::empty();
+    labelled(&project, "photos", 0..32);
+    let small = "--data photos --out out --set backbone.model=model --set device=cpu --set classes=4 --set split.known=3 \
+                 --set source.test= --set finetune.first_block=1 --set finetune.epochs=1 --set cure.tune_epochs=1 \
+                 --set sepnet.pretrain_epochs=1 --set extract.precision=f32";
+    let files = walkdir::WalkDir::new(concat!(env!("CARGO_MANIFEST_DIR"), "/pipelines")).into_iter().flatten();
+    let mut count = 0;
+    for file in files.filter(|file| file.file_type().is_file()) {
+        let text = std::fs::read_to_string(file.path()).unwrap();
+        project.write("shipped.toml", &text);
+        if file.path().parent().unwrap().ends_with("sweeps") {
+            let plan = newkind::Sweep::from_file(file.path()).unwrap();
+            assert!(plan.settings(&newkind::Settings::default()).unwrap().len() > 3, "{file:?}");
+        } else {
+            let private = if text.contains("universal") { "--set split.private=1" } else { "" };
+            project.json(&format!("cluster shipped.toml {small} {private}"));
+        }
+        count += 1;
+    }
+    assert!(count > 30);
+}
