@@ -37,7 +37,9 @@ SUITES = {
 
 def calibration_error(out: Path) -> float:
     """Over ten bins of equal width."""
-    rows = pq.read_table(out / "scored.parquet").join(pq.read_table(out / "assignments.parquet"), "id", right_suffix="_")
+    rows = pq.read_table(out / "scored.parquet").join(
+        pq.read_table(out / "assignments.parquet"), "id", right_suffix="_"
+    )
     confidence, correct = rows["confidence"].to_numpy(), rows["correct"].to_numpy()
     return float(np.abs(np.bincount((10 * confidence).astype(int), confidence - correct)).sum() / len(rows))
 
