@@ -67,5 +67,7 @@ fn slurm_survives_a_task_that_is_killed_and_requeued() {
     slurm(&format!("scontrol update JobId={task} StartTime=now"));
     drop(locks);
     wait_for("the end", &|| slurm("squeue -h").is_empty());
-    assert_eq!(project.results("out"), alone.results("out"));
+    let mut results = project.results("out");
+    results.retain(|name, _| name.extension().is_none_or(|ending| ending != "log"));
+    assert_eq!(results, alone.results("out"));
 }

@@ -19,13 +19,22 @@ const FEWEST_LABELS: usize = 4;
 /// A class is absent if it mixes less than this share of what is typical, and less than `MIXED` outright.
 const SHARE_OF_TYPICAL: f64 = 0.55;
 const MIXED: f64 = 0.3;
+/// And only if that is this many standard errors under what is typical: a few rows can keep to themselves by chance.
+const SIGNIFICANT: f64 = 3.0;
 /// A class mixes freely if it reaches this share of what its labelled rows and the unlabelled ones nearest to it would
 /// under random labelling. Those include rows of new classes, so it is well under 1.
 const FREELY: f64 = 0.62;
 
-/// Of the mutual neighbours of a class's labelled rows that could be of the class, the share that is unlabelled.
+/// Of the mutual neighbours of a class's labelled rows that could be of the class, the share that is unlabelled,
+/// and how many pairs that rests on.
 /// `likeness` has each row's cosine to the class's mean, and whether no other known class is nearer.
-fn mixing(points: &Rows, labels: &Labels, own: &[usize], likeness: impl Fn(usize) -> (f32, bool), copy: f32) -> f64 {
+fn mixing(
+    points: &Rows,
+    labels: &Labels,
+    own: &[usize],
+    likeness: impl Fn(usize) -> (f32, bool),
+    copy: f32,
+) -> (f64, f64) {
     // Thinning both kinds of row alike keeps their proportion.
     let step = own.len().div_ceil(OWN_ROWS);
     let is_other = |&row: &usize| labels.of_row[row] != labels.of_row[own[0]];
@@ -46,7 +55,8 @@ fn mixing(points: &Rows, labels: &Labels, own: &[usize], likeness: impl Fn(usize
             unlabelled += f64::from(u8::from(labels.of_row[rows[j]].is_none()));
         }
     }
-    (unlabelled + 1e-3) / (unlabelled + labelled + 1e-3)
+    // A pair of labelled rows was counted from both ends.
+    ((unlabelled + 1e-3) / (unlabelled + labelled + 1e-3), unlabelled + labelled / 2.0)
 }
 
 /// The median of the classes that mix most, however few they are.
@@ -59,6 +69,7 @@ fn typical(mut shares: Vec<f64>) -> f64 {
 struct Judged {
     class: usize,
     mixing: f64,
+    pairs: f64,
     by_chance: f64,
 }
 
@@ -83,7 +94,8 @@ pub fn absent_classes(points: &Rows, labels: &Labels) -> Vec<usize> {
             classes_judged.par_extend(classes.par_iter().enumerate().map(|(i, &class)| {
                 let (own, likeness) = (&by_class[class], |row: usize| (cosines[row][i], nearest[row] == class));
                 let by_chance = near[class] / (near[class] + own.len() as f64);
-                Judged { class, mixing: mixing(&points, labels, own, likeness, copy), by_chance }
+                let (mixing, pairs) = mixing(&points, labels, own, likeness, copy);
+                Judged { class, mixing, pairs, by_chance }
             }));
         }
     }
@@ -96,7 +108,9 @@ pub fn absent_classes(points: &Rows, labels: &Labels) -> Vec<usize> {
     let is_sound = 20 * mixed.len() > classes_judged.len() && total(|j| j.mixing) >= FREELY * total(|j| j.by_chance);
     // Otherwise a class is absent only if no unlabelled row is nearer to it than to the other known ones.
     let limit = if is_sound { MIXED.min(SHARE_OF_TYPICAL * typical) } else { 0.0 };
-    let is_absent = |judged: &&Judged| judged.mixing < limit || judged.by_chance == 0.0;
+    let error = |judged: &Judged| ((typical * (1.0 - typical)).max(0.1) / judged.pairs).sqrt();
+    let is_absent =
+        |judged: &&Judged| judged.mixing < limit.min(typical - SIGNIFICANT * error(judged)) || judged.by_chance == 0.0;
     let mut absent: Vec<usize> = classes_judged.iter().filter(is_absent).map(|judged| judged.class).collect();
     absent.sort_unstable();
     absent
@@ -106,6 +120,12 @@ pub fn absent_classes(points: &Rows, labels: &Labels) -> Vec<usize> {
 mod tests {
     use super::*;
     use crate::cluster::testing::blobs;
+
+    #[test]
+    fn small_classes_are_not_absent_by_chance() {
+        let labels = Labels::new((0..720).map(|row| (row < 360).then_some(row % 60)).collect(), 60);
+        assert!(absent_classes(&blobs(60, 12, 64, 0.3), &labels).is_empty());
+    }
 
     #[test]
     fn labelling_whole_bursts_makes_no_class_absent() {
