@@ -143,10 +143,12 @@ pub fn compute(context: &Context, folder: &Path) -> Result<()> {
     };
     let unlabelled: Vec<Choice> = labels.unlabelled().into_iter().map(|row| choices[row]).collect();
     let reliability = if is_rehearsed { survey::reliability(context, count)? } else { None };
+    let share_new = unlabelled.iter().filter(|c| c.prototype >= labels.known).count() as f64 / unlabelled.len() as f64;
     let mut model = Categories {
         outlier_below: outlier_threshold(&choices),
         categories: categories::name(&readable, &clusters.prototypes, &choices),
-        calibration: reliability.map(|found| Calibration::new(found, unlabelled.iter().map(|c| c.margin).collect())),
+        calibration: reliability
+            .map(|found| Calibration::new(found, unlabelled.iter().map(|c| c.margin).collect(), share_new)),
         estimated_accuracy: None,
     };
     let total: f64 = unlabelled.iter().map(|choice| f64::from(model.confidence(choice))).sum();

@@ -70,8 +70,7 @@ impl Categories {
     }
 
     pub fn confidence(&self, choice: &Choice) -> f32 {
-        let calibrated = |calibration: &Calibration| calibration.confidence(choice.margin, self.is_new(choice));
-        self.calibration.as_ref().map_or(choice.probability, calibrated)
+        self.calibration.as_ref().map_or(choice.probability, |calibration| calibration.confidence(choice.margin))
     }
 }
 

@@ -26,6 +26,9 @@ static int fails(void) {
   return 1;
 }
 
+// A shell has its background jobs ignore Ctrl-C, and the tests may be one.
+__attribute__((constructor)) static void heed(void) { signal(SIGINT, SIG_DFL); }
+
 __attribute__((destructor)) static void report(void) {
   if (*getenv("FAULT") == 'c') fprintf(stderr, "\n%d", calls);
 }

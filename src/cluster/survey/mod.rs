@@ -154,7 +154,7 @@ mod tests {
     fn confidence_falls_with_noise() {
         let mean = |noise| {
             let reliability = survey(6, 20, noise).reliability(12).unwrap().unwrap();
-            Calibration::new(reliability, (0..100).map(|i| i as f32).collect()).confidence(50.0, true)
+            Calibration::new(reliability, (0..100).map(|i| i as f32).collect(), 0.5).confidence(50.0)
         };
         assert!(mean(0.5) > 0.9 && mean(4.0) < 0.5, "{} and {}", mean(0.5), mean(4.0));
     }

@@ -114,20 +114,23 @@ impl Ranks {
     }
 }
 
-/// A [`Reliability`] fitted to the margins of one run.
+/// A [`Reliability`] fitted to one run.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Calibration {
     reliability: Reliability,
+    share_new: f64,
     margins: Ranks,
 }
 
 impl Calibration {
-    /// `margins` are those of the run's unlabelled rows.
-    pub fn new(reliability: Reliability, margins: Vec<f32>) -> Self {
-        Self { reliability, margins: Ranks::new(margins) }
+    /// Of the run's unlabelled rows: their margins, and the share that is in new categories.
+    pub fn new(reliability: Reliability, margins: Vec<f32>, share_new: f64) -> Self {
+        Self { reliability, share_new, margins: Ranks::new(margins) }
     }
 
-    pub fn confidence(&self, margin: f32, is_new: bool) -> f32 {
-        (if is_new { self.reliability.new } else { self.reliability.known }).at(self.margins.of(margin)) as f32
+    /// The curves are by a row's true kind, which its category does not tell: known categories take in new rows.
+    pub fn confidence(&self, margin: f32) -> f32 {
+        let (Reliability { known, new }, rank) = (self.reliability, self.margins.of(margin));
+        (self.share_new * new.at(rank) + (1.0 - self.share_new) * known.at(rank)) as f32
     }
 }
