@@ -10,7 +10,11 @@ use super::{Listed, Part, from_one, known, read};
 
 /// The elements of an array of cells or structures.
 fn elements(root: &Path, file: &str, variable: &str) -> Result<Vec<MatVariable>> {
-    let bytes = read(root, file)?;
+    let mut bytes = read(root, file)?;
+    // The library wants a comma in the header's free text, where SciPy writes none.
+    if bytes.starts_with(b"MATLAB 5.0 MAT-file P") {
+        bytes[19..21].copy_from_slice(b", ");
+    }
     // The library panics on some damaged files.
     let loaded = catch_unwind(|| matrw::load_matfile_from_u8(&bytes).ok()).ok().flatten();
     let array = loaded.ok_or_else(|| anyhow!("{file} is damaged"))?.take(variable);

@@ -135,11 +135,13 @@ fn listed_images_keep_their_order() {
 #[test]
 fn cars_are_read_from_the_development_kit() {
     let images = || matvar!([{ class: 2u8, fname: "00001.jpg" }, { class: 1u8, fname: "00002.jpg" }]);
-    let cars = Files::from([
+    let mut cars = Files::from([
         ("devkit/cars_meta.mat".into(), mat("class_names", matvar!(["Hummer SUV", "Acura RL Sedan"]))),
         ("devkit/cars_train_annos.mat".into(), mat("annotations", images())),
         ("cars_test_annos_withlabels.mat".into(), mat("annotations", images())),
     ]);
+    // As SciPy begins a file.
+    cars.get_mut("devkit/cars_meta.mat").unwrap()[19..21].copy_from_slice(b" P");
     assert_eq!(rows(&cars, Part::Train), "cars_train/00001.jpg=Acura RL Sedan cars_train/00002.jpg=Hummer SUV");
     assert!(rows(&cars, Part::Test).starts_with("cars_test/00001.jpg=Acura"));
 }
