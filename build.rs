@@ -15,6 +15,7 @@ const STEPS: [(&str, &[&str]); 4] = [
             "stages/finetune.rs",
             "stages/backbones.rs",
             "stages/fresh.rs",
+            "stages/trial.rs",
             "stages/sample.rs",
             "stages/survey.rs",
         ],

@@ -4,6 +4,7 @@ import argparse
 import json
 import os
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,7 @@ SUITES = {
         "grocery, DINOv2": Task("grocery2"),
         "CIFAR, long tail": Task("cifar", known=50, size=250, tail=15),
         "grocery, long tail": Task("grocery", known=41, tail=5),
+        "grocery, large ones known": Task("grocery", known=41, tail=4, head=True),
         "CIFAR, 5 labels": Task("cifar", known=50, size=60, labels=(5, 5)),
         "grocery, 5 labels": Task("grocery", known=41, labels=(5, 5)),
         "CIFAR, 5 new": Task("cifar", classes=55, known=50, size=120),
@@ -67,18 +69,20 @@ def measure(newkind: str, task: Task, source: Path, seed: int, overrides: list[s
         metrics, error = found["metrics"], calibration_error(out)
         untrained = [
             run(f"classes={classes}", "finetune.method=none", f"cluster.method={method}")["metrics"]["all"]
-            for method in ("semi-kmeans", "guided")
+            for method in ("semi-kmeans", "semi-ward", "guided")
         ]
         return {
             "Classes": classes,
             "Found": found["estimate"]["classes"],
+            "In range, %": 100 * (found["estimate"]["low"] <= classes <= found["estimate"]["high"]),
             "% new": 100 * metrics["rows_new"] / metrics["rows_scored"],
             "All": 100 * metrics["all"],
             "Estimated": 100 * metrics["estimated_accuracy"],
             "ECE, %": 100 * error,
             "All, count given": 100 * given["all"],
             "Semi-k-means": 100 * untrained[0],
-            "Guided": 100 * untrained[1],
+            "Semi-Ward": 100 * untrained[1],
+            "Guided": 100 * untrained[2],
         }
 
 
@@ -98,6 +102,8 @@ def main() -> None:
         runs = [measure(args.newkind, task, source, seed, args.set, args.suite == "absent") for seed in args.seeds]
         if i == 0:
             print(f"| Task | {' | '.join(runs[0])} |\n|{'---|' * (1 + len(runs[0]))}")
+        for seed, run in zip(args.seeds, runs, strict=True):
+            print(f"{name}, seed {seed}:", *(f"{key} {value:.1f};" for key, value in run.items()), file=sys.stderr)
         means = (f"{np.mean([run[key] for run in runs]):.1f}" for key in runs[0])
         print(f"| {name} | {' | '.join(means)} |", flush=True)
 

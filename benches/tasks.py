@@ -17,6 +17,7 @@ class Task:
     classes: int | None = None
     size: int | None = None  # the most rows of a class
     tail: float = 1  # how many times the smallest class's share the largest keeps
+    head: bool = False  # whether the known classes tend to be the largest
     labels: tuple[int, int] | None = None  # the fewest and the most labels of a class; by default half of its rows
     absent: int = 0  # known classes that lose their unlabelled rows
 
@@ -31,7 +32,10 @@ def write(task: Task, source: Path, seed: int, path: Path) -> tuple[int, set[str
     else:
         names = rng.permutation(sorted(set(truth)))[: task.classes]
         absent, kept, label = set(names[: task.absent]), [], np.full(len(truth), None, dtype=object)
-        for i, (name, rank) in enumerate(zip(names, rng.permutation(len(names)), strict=True)):
+        ranks = rng.permutation(len(names))
+        if task.head:
+            ranks = np.argsort(np.argsort(np.arange(len(names)) + ranks))
+        for i, (name, rank) in enumerate(zip(names, ranks, strict=True)):
             members = rng.permutation(np.flatnonzero(truth == name))[: task.size]
             members = members[: max(10, int(len(members) * task.tail ** (-rank / (len(names) - 1))))]
             wanted = rng.integers(task.labels[0], task.labels[1] + 1) if task.labels else len(members)

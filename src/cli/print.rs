@@ -25,9 +25,21 @@ fn found(found: &Found) -> String {
     } else {
         String::new()
     };
+    let untrained = found.trial.filter(|trial| !trial.passed).map(|trial| {
+        format!(
+            "nothing was trained: in a trial, classes that posed as new scored {:.0} with training and {:.0} without; \
+             --set finetune.trial=false trains all the same\n",
+            100.0 * trial.trained,
+            100.0 * trial.untrained
+        )
+    });
     format!(
-        "{} unlabelled rows went to {} known classes, and {} to {} new categories{absent}",
-        found.rows_named, found.known_classes, found.rows_new, found.new_categories
+        "{}{} unlabelled rows went to {} known classes, and {} to {} new categories{absent}",
+        untrained.unwrap_or_default(),
+        found.rows_named,
+        found.known_classes,
+        found.rows_new,
+        found.new_categories
     )
 }
 

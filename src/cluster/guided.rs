@@ -1,23 +1,30 @@
 //! Clustering that leans on the labels: Ward from the labelled classes on smoothed points, then a few Lloyd rounds.
+//! If that leaves pockets, it is done again with those held apart.
 
 use super::ward::Tree;
-use super::{Labels, Rows, centroids, distinct_neighbours, nearest_prototypes};
+use super::{Labels, Rows, centroids, distinct_neighbours, nearest_prototypes, pockets};
 
 const NEIGHBOURS: usize = 10;
 /// How much a point's neighbours weigh together, beside its own 1.
 const PULL: f32 = 2.0;
 const ROUNDS: usize = 8;
 
+/// How many neighbours each of some `rows` may have, within what one of so many `classes` can supply.
+pub fn neighbour_count(rows: usize, classes: usize) -> usize {
+    (rows / classes / 3).clamp(1, NEIGHBOURS)
+}
+
 /// What can be worked out before the count is certain.
 pub struct Guide {
     pub neighbours: Vec<Vec<usize>>,
     pub tree: Tree,
+    smoothed: Rows,
 }
 
 impl Guide {
-    /// `points` have length 1. `likely_count` keeps a point's neighbours within what one class can supply.
+    /// `points` have length 1.
     pub fn new(points: &Rows, labels: &Labels, likely_count: usize) -> Self {
-        let neighbours = distinct_neighbours(points, labels, (points.len() / likely_count / 3).clamp(1, NEIGHBOURS));
+        let neighbours = distinct_neighbours(points, labels, neighbour_count(points.len(), likely_count));
         let mut smoothed = points.clone();
         for (point, others) in smoothed.values.chunks_exact_mut(points.width).zip(&neighbours) {
             let weight = PULL * (others.len() as f32 / NEIGHBOURS as f32).sqrt() / others.len() as f32;
@@ -25,18 +32,33 @@ impl Guide {
                 point.iter_mut().zip(points.row(other)).for_each(|(sum, value)| *sum += weight * value);
             }
         }
-        Self { neighbours, tree: Tree::from_classes(&smoothed.into_unit(), labels) }
+        let smoothed = smoothed.into_unit();
+        Self { neighbours, tree: Tree::from_classes(&smoothed, labels), smoothed }
     }
 
     /// Each row's cluster. A class's labelled rows share one, which holds no other labelled row.
     pub fn partition(&self, points: &Rows, labels: &Labels, count: usize) -> Vec<usize> {
-        let (mut clusters, free) = (self.tree.cut(count), labels.unlabelled());
-        let free_points = points.select(&free);
-        for _ in 0..ROUNDS {
-            let prototypes = centroids(points, clusters.iter().copied().enumerate(), count);
-            let choices = nearest_prototypes(&free_points, &prototypes);
-            free.iter().zip(choices).for_each(|(&row, choice)| clusters[row] = choice.prototype);
+        let clusters = refined(points, labels, self.tree.cut(count), count);
+        match pockets::as_classes(points, labels, &clusters, count) {
+            Some(labels) => refined(points, &labels, Tree::from_classes(&self.smoothed, &labels).cut(count), count),
+            None => clusters,
         }
-        clusters
     }
+}
+
+/// Lloyd's rounds, in which labelled rows stay where they are.
+fn refined(points: &Rows, labels: &Labels, mut clusters: Vec<usize>, count: usize) -> Vec<usize> {
+    let free = labels.unlabelled();
+    let free_points = points.select(&free);
+    for _ in 0..ROUNDS {
+        let prototypes = centroids(points, clusters.iter().copied().enumerate(), count);
+        let (choices, mut is_settled) = (nearest_prototypes(&free_points, &prototypes), true);
+        for (&row, choice) in free.iter().zip(choices) {
+            is_settled &= std::mem::replace(&mut clusters[row], choice.prototype) == choice.prototype;
+        }
+        if is_settled {
+            break;
+        }
+    }
+    clusters
 }

@@ -32,6 +32,14 @@ impl Labels {
         self.absent.binary_search(&class).is_ok()
     }
 
+    /// With no class absent if that would leave the unlabelled rows none of `count` categories to go to.
+    pub fn within(mut self, count: usize) -> Self {
+        if self.absent.len() >= count {
+            self.absent.clear();
+        }
+        self
+    }
+
     /// The rows that are not of an absent class, and their labels with the other classes renumbered.
     pub fn present(&self) -> (Vec<usize>, Self) {
         let rows = (0..self.of_row.len()).filter(|&row| !self.of_row[row].is_some_and(|class| self.is_absent(class)));
@@ -81,6 +89,13 @@ impl Labels {
     /// Each labelled row with its class.
     pub fn labelled(&self) -> impl Iterator<Item = (usize, usize)> {
         self.of_row.iter().enumerate().filter_map(|(row, class)| Some((row, (*class)?)))
+    }
+
+    /// For each of `count` clusters, the class of a labelled row in it.
+    pub(super) fn in_clusters(&self, clusters: &[usize], count: usize) -> Vec<Option<usize>> {
+        let mut classes = vec![None; count];
+        self.labelled().for_each(|(row, class)| classes[clusters[row]] = Some(class));
+        classes
     }
 
     /// How many labelled rows of each class are in each cluster.

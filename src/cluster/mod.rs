@@ -7,6 +7,7 @@ mod labels;
 mod matching;
 mod metric;
 mod neighbours;
+mod pockets;
 mod prototypes;
 mod spectral;
 pub mod survey;
@@ -14,11 +15,13 @@ pub mod ward;
 
 use anyhow::{Result, ensure};
 
+pub(crate) use guided::neighbour_count;
 pub use labels::Labels;
 pub use matching::{Table, best_matching};
 pub use metric::Metric;
 pub use neighbours::nearest_neighbours;
 pub(crate) use neighbours::{distinct_neighbours, map_products};
+pub(crate) use prototypes::ordered_centroids;
 pub use prototypes::{Choice, centroids, choose_prototypes, clusters_to_prototypes, known_first, nearest_prototypes};
 
 use crate::config::Clusterer;
@@ -40,7 +43,7 @@ impl Clustering {
     }
 
     /// Each row's cluster, below `count`. An absent class's labelled rows are a cluster by themselves, and of the
-    /// others none is empty. Only the guided clusterer and semi-supervised k-means read the other labels.
+    /// others none is empty. Only the guided and the semi-supervised clusterers read the other labels.
     pub fn partition(self, points: &Rows, labels: &Labels) -> Result<Vec<usize>> {
         let (rows, present) = labels.present();
         let count = self.count.saturating_sub(labels.absent.len());
@@ -66,6 +69,7 @@ impl Clustering {
         let mut clusters = match self.clusterer {
             Clusterer::Guided => guided::Guide::new(points, labels, count).partition(points, labels, count),
             Clusterer::Ward => ward::Tree::build(points)?.cut(count),
+            Clusterer::SemiWard => ward::Tree::from_classes(points, labels).cut(count),
             Clusterer::Kmeans => kmeans::kmeans(points, None, count, rng).clusters,
             Clusterer::SemiKmeans => kmeans::kmeans(points, Some(labels), count, rng).clusters,
             Clusterer::Gmm => gmm::gmm(points, count, rng),
@@ -104,6 +108,7 @@ mod tests {
         for clusterer in [
             Clusterer::Guided,
             Clusterer::Ward,
+            Clusterer::SemiWard,
             Clusterer::Kmeans,
             Clusterer::SemiKmeans,
             Clusterer::Gmm,

@@ -38,8 +38,13 @@ pub fn known_first(points: &Rows, labels: &Labels, clusters: &[usize], prototype
 pub fn clusters_to_prototypes(clustering: Clustering, points: &Rows, labels: &Labels) -> Result<Rows> {
     let measured = clustering.metric(points, labels).map(|metric| metric.apply(points));
     let clusters = clustering.partition(measured.as_ref().unwrap_or(points), labels)?;
-    let prototypes = centroids(points, clusters.iter().copied().enumerate(), clustering.count);
-    Ok(prototypes.select(&known_first(points, labels, &clusters, &prototypes)?))
+    ordered_centroids(points, labels, &clusters, clustering.count)
+}
+
+/// The centroids of `count` clusters, with known class `i` in row `i`.
+pub fn ordered_centroids(points: &Rows, labels: &Labels, clusters: &[usize], count: usize) -> Result<Rows> {
+    let prototypes = centroids(points, clusters.iter().copied().enumerate(), count);
+    Ok(prototypes.select(&known_first(points, labels, clusters, &prototypes)?))
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -205,6 +205,8 @@ pub struct Finetune {
     /// The most images to train on; the others only pass through the finished model.
     pub images: Auto<usize>,
     pub clusterer: Auto<Clusterer>,
+    /// Whether to train only if a trial shows no harm to classes that pose as new.
+    pub trial: Auto<bool>,
 }
 
 impl Default for Finetune {
@@ -220,6 +222,7 @@ impl Default for Finetune {
             weight_decay: 5e-5,
             images: Auto::Auto,
             clusterer: Auto::Auto,
+            trial: Auto::Auto,
         }
     }
 }
@@ -239,6 +242,7 @@ pub enum Method {
 pub enum Clusterer {
     Guided,
     Ward,
+    SemiWard,
     Kmeans,
     SemiKmeans,
     Gmm,
@@ -262,6 +266,7 @@ pub enum ClusterMethod {
     Guided,
     C2p,
     Ward,
+    SemiWard,
     Kmeans,
     SemiKmeans,
     Gmm,
@@ -275,6 +280,7 @@ impl ClusterMethod {
             Self::Prototypes => None,
             Self::Guided => Some(Clusterer::Guided),
             Self::C2p | Self::Ward => Some(Clusterer::Ward),
+            Self::SemiWard => Some(Clusterer::SemiWard),
             Self::Kmeans => Some(Clusterer::Kmeans),
             Self::SemiKmeans => Some(Clusterer::SemiKmeans),
             Self::Gmm => Some(Clusterer::Gmm),

@@ -82,6 +82,7 @@ pub struct Epoch {
     pub terms: Vec<(String, f64)>,
 }
 
+#[derive(Clone, Copy)]
 pub struct Trainer<'a> {
     pub settings: &'a Settings,
     pub cache: &'a Cache,

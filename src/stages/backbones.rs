@@ -1,4 +1,4 @@
-//! What a method trains: a ViT over banks of tokens, or an adapter over embeddings.
+//! What a method trains: a ViT over banks of tokens, or an adapter over pretrained embeddings.
 
 use std::cell::RefCell;
 use std::path::Path;
@@ -11,11 +11,11 @@ use super::extract::CLS;
 use super::fresh::FreshViews;
 use super::model::{ADAPTER, save_metric};
 use super::tokens::{self, Bank};
-use crate::cluster::{Labels, Metric, Rows};
-use crate::config::Views;
+use crate::cluster::{Clustering, Labels, Metric, Rows, ordered_centroids};
+use crate::config::{Clusterer, Views};
 use crate::kernels::open_device;
-use crate::methods::{Adapter, Backbone, Encoder, Tuned, TunedBlocks, Unfrozen};
-use crate::store::tables::{self, GROUP_VALUES};
+use crate::methods::{Adapter, Backbone, Encoder, Trained, Tuned, TunedBlocks, Unfrozen};
+use crate::store::tables;
 use crate::store::{Area, Digest, Ingredients, Series};
 
 /// Takes some of a dataset's rows with their embeddings.
@@ -30,6 +30,7 @@ pub trait Model: Backbone {
 }
 
 /// The rows that a model is trained on and applied to.
+#[derive(Clone, Copy)]
 pub struct Data<'a> {
     pub context: &'a Context,
     /// The dataset's readable rows.
@@ -96,23 +97,16 @@ impl Model for Images<'_> {
         let key =
             tokens::ingredients(context, tuned, 0, last)?.value("pool", "trained").code(env!("NEWKIND_FINETUNE_CODE"));
         let mut features = Series::open(&context.cache, Area::Features, key.key(), 4 * width, digests, false)?;
-        let missing: Vec<usize> =
-            readable.iter().copied().filter(|&row| features.get(digests[row]).is_none()).collect();
+        let missing = features.missing(readable, digests);
         let mut bank = Bank::open(context, tuned, 0, last, readable.to_vec(), false)?;
         self.banks.borrow_mut().clear();
         let store = |images: &[Digest], tokens: &[_]| {
-            let points = Rows::from_tensor(&vit.features(tokens, last)?)?;
-            images
-                .iter()
-                .zip(points.iter())
-                .try_for_each(|(&image, point)| features.append(image, cast_slice(point)))?;
-            features.save_if_due()
+            features.append_rows(images.iter().copied(), &Rows::from_tensor(&vit.features(tokens, last)?)?)
         };
         let failed = bank.stream("embed", &missing, |_| false, store)?;
         bank.expect_none(&failed)?;
         features.save()?;
-        (readable.chunks((GROUP_VALUES / width).max(1)))
-            .try_for_each(|rows| sink(rows, features.rows(rows.iter().map(|&row| digests[row]))?))
+        features.scan(readable, digests, sink)
     }
 
     fn save(&self, tuned: &Tuned, folder: &Path) -> Result<()> {
@@ -125,7 +119,7 @@ pub struct Embeddings<'a> {
     labels: &'a Labels,
     metric: Metric,
     /// The training rows, under the metric.
-    points: Rows,
+    pub points: Rows,
 }
 
 impl<'a> Embeddings<'a> {
@@ -134,6 +128,15 @@ impl<'a> Embeddings<'a> {
         let points = tables::read_embeddings(&data.context.out.join(CLS), data.training)?;
         let metric = Metric::fit(&points, labels);
         Ok(Self { data, labels, points: metric.apply(&points), metric })
+    }
+
+    /// The metric alone, with the guided clustering's centroids as prototypes.
+    pub fn untrained(&self, classes: usize) -> Result<Trained> {
+        let clustering =
+            Clustering { clusterer: Clusterer::Guided, count: classes, seed: self.data.context.settings.seed };
+        let prototypes =
+            ordered_centroids(&self.points, self.labels, &clustering.partition(&self.points, self.labels)?, classes)?;
+        Ok(Trained { tuned: Tuned::new(), prototypes, absent: self.labels.absent.clone(), history: Vec::new() })
     }
 }
 
@@ -160,6 +163,7 @@ impl Model for Embeddings<'_> {
     }
 
     fn save(&self, tuned: &Tuned, folder: &Path) -> Result<()> {
+        self.data.context.save_pretrained(folder)?;
         save_metric(&folder.join(ADAPTER), &Adapter::fold_into(&self.metric, tuned)?)
     }
 }

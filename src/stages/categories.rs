@@ -8,7 +8,8 @@ use arrow_array::{ArrayRef, Int64Array};
 use serde::{Deserialize, Serialize};
 
 use super::context::Selection;
-use super::model::{Categories, Category, Kind};
+use super::model::{Categories, Category, Kind, read_trial};
+use crate::cluster::survey::Trial;
 use crate::cluster::{Choice, Rows, nearest_prototypes};
 use crate::store::tables;
 
@@ -22,6 +23,9 @@ pub struct Found {
     pub rows_new: usize,
     /// What `all` is likely to be, judged without any truth.
     pub estimated_accuracy: Option<f64>,
+    /// If it did not pass, nothing was trained.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub trial: Option<Trial>,
 }
 
 impl Found {
@@ -36,6 +40,7 @@ impl Found {
             rows_named: of_kind(Kind::Known).sum(),
             rows_new: of_kind(Kind::New).sum(),
             estimated_accuracy,
+            trial: read_trial(out)?,
         })
     }
 }

@@ -3,7 +3,6 @@
 use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
-use bytemuck::cast_slice;
 
 use super::feed::{Feed, in_parallel};
 use super::model::{ADAPTER, Categories, INPUT, Input, METRIC, PROTOTYPES, load_metric, load_prototypes, under};
@@ -12,7 +11,6 @@ use crate::config::{DeviceChoice, Fit, Precision};
 use crate::dataset::{Dataset, Failures, Kind, View};
 use crate::kernels::{has_bf16_dot_product, open_device};
 use crate::progress::Reporter;
-use crate::store::tables::GROUP_VALUES;
 use crate::store::{Area, Cache, Ingredients, Series, read_json};
 use crate::vit::Vit;
 
@@ -72,7 +70,7 @@ impl Classifier<'_> {
         rows: &[usize],
         (fit, precision): (Fit, Precision),
         width: usize,
-        mut visit: impl FnMut(&[usize], Rows) -> Result<()>,
+        visit: impl FnMut(&[usize], Rows) -> Result<()>,
     ) -> Result<Failures> {
         let (on_cpu, reporter, digests) = (self.device == DeviceChoice::Cpu, self.reporter, &dataset.digests);
         let is_at_hand = match precision {
@@ -88,7 +86,7 @@ impl Classifier<'_> {
         let key = key.value("model", model.into_iter().collect::<Result<Vec<_>>>()?).key();
         let mut features = Series::open(self.cache, Area::Features, key, 4 * width, digests, false)?;
 
-        let missing: Vec<usize> = rows.iter().copied().filter(|&row| features.get(digests[row]).is_none()).collect();
+        let missing = features.missing(rows, digests);
         let mut failed = Failures::new();
         if !missing.is_empty() {
             let vit = Vit::from_folder(&folder, &open_device(self.device)?)?;
@@ -100,19 +98,14 @@ impl Classifier<'_> {
                 |rows, views| {
                     let tokens = in_parallel(on_cpu, views, |views| Ok(prefix.forward(views)?))?;
                     let points = Rows::from_tensor(&vit.features(&tokens, last)?)?;
-                    rows.iter()
-                        .zip(points.iter())
-                        .try_for_each(|(&row, point)| features.append(digests[row], cast_slice(point)))?;
-                    features.save_if_due()
+                    features.append_rows(rows.iter().map(|&row| digests[row]), &points)
                 },
             )?;
             features.save()?;
             reporter.end();
         }
         let readable: Vec<usize> = rows.iter().copied().filter(|row| !failed.contains_key(row)).collect();
-        for rows in readable.chunks((GROUP_VALUES / width).max(1)) {
-            visit(rows, features.rows(rows.iter().map(|&row| digests[row]))?)?;
-        }
+        features.scan(&readable, digests, visit)?;
         Ok(failed)
     }
 }

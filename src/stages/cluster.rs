@@ -13,11 +13,11 @@ use super::context::Context;
 use super::extract::CLS;
 use super::finetune::EMBEDDINGS;
 use super::model::{
-    CATEGORIES, Categories, METRIC, PROTOTYPES, TRAINED_ABSENT, TRAINED_PROTOTYPES, load_prototypes, save_metric,
-    save_prototypes, under,
+    CATEGORIES, Categories, METRIC, PROTOTYPES, TRAINED_ABSENT, TRAINED_PROTOTYPES, TRIAL, load_prototypes, read_trial,
+    save_metric, save_prototypes, under,
 };
 use super::{Stage, categories, published, sample, survey};
-use crate::cluster::survey::Calibration;
+use crate::cluster::survey::{Calibration, Trial};
 use crate::cluster::{
     Choice, Clustering, Labels, Metric, Rows, centroids, choose_prototypes, known_first, nearest_prototypes,
 };
@@ -32,7 +32,7 @@ pub fn ingredients(settings: &Settings, state: &State) -> Ingredients {
         .input("extract's result", published(state, Stage::Extract, &[CLS]))
         .input(
             "finetune's result",
-            published(state, Stage::Finetune, &[EMBEDDINGS, TRAINED_PROTOTYPES, TRAINED_ABSENT]),
+            published(state, Stage::Finetune, &[EMBEDDINGS, TRAINED_PROTOTYPES, TRAINED_ABSENT, TRIAL]),
         )
 }
 
@@ -125,13 +125,11 @@ fn places(order: &[usize], count: usize) -> Vec<usize> {
 pub fn compute(context: &Context, folder: &Path) -> Result<()> {
     let (settings, readable) = (&context.settings, context.readable()?);
     let count = settings.cluster.classes.given().unwrap_or(settings.classes.settled());
-    let mut labels = match settings.finetune.method {
+    let labels = match settings.finetune.method {
         Method::None => survey::labels(context, &readable)?,
         _ => Labels { absent: read_json(&context.out.join(TRAINED_ABSENT))?, ..readable.labels.clone() },
-    };
-    if labels.absent.len() >= count {
-        labels.absent.clear();
     }
+    .within(count);
     let mut clusters = Clusters::find(context, &labels, count)?;
     let choices = clusters.settle(context, &labels)?;
     clusters.whole = None;
@@ -144,15 +142,19 @@ pub fn compute(context: &Context, folder: &Path) -> Result<()> {
     let unlabelled: Vec<Choice> = labels.unlabelled().into_iter().map(|row| choices[row]).collect();
     let reliability = if is_rehearsed { survey::reliability(context, count)? } else { None };
     let share_new = unlabelled.iter().filter(|c| c.prototype >= labels.known).count() as f64 / unlabelled.len() as f64;
-    let mut model = Categories {
+    // The rehearsals do not train. What an adapter adds to them is less than the trial's error.
+    let lift = read_trial(&context.out)?.filter(|_| context.checkpoint.is_some()).map_or(0.0, Trial::lift);
+    let calibration = reliability
+        .map(|found| Calibration::new(found.lifted(lift), unlabelled.iter().map(|c| c.margin).collect(), share_new));
+    let mean_confidence = |calibration: &Calibration| {
+        unlabelled.iter().map(|c| f64::from(calibration.confidence(c.margin))).sum::<f64>() / unlabelled.len() as f64
+    };
+    let model = Categories {
         outlier_below: outlier_threshold(&choices),
         categories: categories::name(&readable, &clusters.prototypes, &choices),
-        calibration: reliability
-            .map(|found| Calibration::new(found, unlabelled.iter().map(|c| c.margin).collect(), share_new)),
-        estimated_accuracy: None,
+        estimated_accuracy: calibration.as_ref().map(mean_confidence),
+        calibration,
     };
-    let total: f64 = unlabelled.iter().map(|choice| f64::from(model.confidence(choice))).sum();
-    model.estimated_accuracy = reliability.map(|_| total / unlabelled.len() as f64);
 
     let confidence =
         labels.of_row.iter().zip(&choices).map(|(label, choice)| label.map_or(model.confidence(choice), |_| 1.0));

@@ -1,7 +1,7 @@
 //! What every stage may read. The truth is not part of it.
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, OnceLock};
 
@@ -126,6 +126,11 @@ impl Context {
         let checkpoint = self.checkpoint.as_ref().context("embeddings have no backbone")?;
         let vit = checkpoint.load(&open_device(self.settings.device.settled())?)?;
         Ok(self.vit.get_or_init(|| vit))
+    }
+
+    /// Puts the pretrained model, if there is one, in a stage's `folder`.
+    pub fn save_pretrained(&self, folder: &Path) -> Result<()> {
+        self.checkpoint.iter().try_for_each(|_| self.vit()?.save(&folder.join("model")))
     }
 
     pub fn listed(&self) -> Selection {

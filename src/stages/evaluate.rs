@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::Result;
-use arrow_array::{Array, ArrayRef, Float64Array, Int64Array, StringArray};
+use arrow_array::{Array, ArrayRef, BooleanArray, Float64Array, Int64Array, StringArray};
 use serde::{Deserialize, Serialize};
 
 use super::classifier::Classifier;
@@ -57,6 +57,7 @@ pub fn ingredients(context: &Context, Answers { truth, test }: &Answers, state: 
     });
     (Ingredients::of("evaluate").code(env!("NEWKIND_EVALUATE_CODE")))
         .input("cluster's result", published(state, Stage::Cluster, &[ASSIGNMENTS, super::model::CATEGORIES]))
+        .input("the trial", published(state, Stage::Finetune, &[super::model::TRIAL]))
         .input("the truth", Digest::of_value(&truth))
         .input("the test source", Digest::of_value(&test))
 }
@@ -142,21 +143,25 @@ pub fn compute(context: &Context, Answers { truth, test }: &Answers, folder: &Pa
     )
 }
 
-/// A column for each metric, with a row for each of `runs`. Those on the test source start with `test_`.
+/// A column for each metric, with a row for each of `runs`. Those of the trial start with `trial_`, and those on
+/// the test source with `test_`.
 pub fn columns(runs: &[&Metrics]) -> Result<Vec<(String, ArrayRef)>> {
     let flat = |metrics: &&Metrics| {
         let mut fields: serde_json::Map<_, _> = serde_json::from_value(serde_json::to_value(metrics)?)?;
-        if let Some(serde_json::Value::Object(test)) = fields.shift_remove("test") {
-            fields.extend(test.into_iter().map(|(name, value)| (format!("test_{name}"), value)));
+        for group in ["trial", "test"] {
+            if let Some(serde_json::Value::Object(inner)) = fields.shift_remove(group) {
+                fields.extend(inner.into_iter().map(|(name, value)| (format!("{group}_{name}"), value)));
+            }
         }
         Ok(fields)
     };
     let runs = runs.iter().map(flat).collect::<Result<Vec<_>>>()?;
     let column = |(name, example): (&String, &serde_json::Value)| {
         let cells = runs.iter().map(|fields| fields.get(name));
-        let column: ArrayRef = match example.is_u64() {
-            true => Arc::new(cells.map(|cell| cell?.as_i64()).collect::<Int64Array>()),
-            false => Arc::new(cells.map(|cell| cell?.as_f64()).collect::<Float64Array>()),
+        let column: ArrayRef = match example {
+            serde_json::Value::Bool(_) => Arc::new(cells.map(|cell| cell?.as_bool()).collect::<BooleanArray>()),
+            _ if example.is_u64() => Arc::new(cells.map(|cell| cell?.as_i64()).collect::<Int64Array>()),
+            _ => Arc::new(cells.map(|cell| cell?.as_f64()).collect::<Float64Array>()),
         };
         (name.clone(), column)
     };

@@ -85,7 +85,7 @@ impl<'a> Features<'a> {
     }
 
     pub fn missing(&self, rows: &[usize]) -> Vec<usize> {
-        rows.iter().copied().filter(|&row| self.series.get(self.context.dataset.digests[row]).is_none()).collect()
+        self.series.missing(rows, &self.context.dataset.digests)
     }
 
     /// Computes those of `rows` that are missing. With `discard`, their stored tokens are not used.

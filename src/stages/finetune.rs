@@ -10,8 +10,8 @@ use arrow_array::{ArrayRef, Float64Array, Int64Array};
 use super::backbones::{Data, Embeddings, Images, Model};
 use super::context::Context;
 use super::extract::{CLS, write_embeddings};
-use super::model::{INPUT, Input, TRAINED_ABSENT, TRAINED_PROTOTYPES, save_prototypes};
-use super::{sample, survey};
+use super::model::{INPUT, Input, TRAINED_ABSENT, TRAINED_PROTOTYPES, TRIAL, save_prototypes};
+use super::{sample, survey, trial};
 use crate::config::Settings;
 use crate::methods::{Epoch, Job, Trainer, registered};
 use crate::store::{Ingredients, tables, write_json};
@@ -38,9 +38,7 @@ pub fn compute(context: &Context, force: bool, folder: &Path) -> Result<()> {
 
     let Some(method) = registered(settings.finetune.method) else {
         fs::copy(context.out.join(CLS), folder.join(EMBEDDINGS))?;
-        if context.checkpoint.is_some() {
-            context.vit()?.save(&folder.join("model"))?;
-        }
+        context.save_pretrained(folder)?;
         return write_history(folder, &[]);
     };
     let training =
@@ -53,12 +51,21 @@ pub fn compute(context: &Context, force: bool, folder: &Path) -> Result<()> {
         training.len()
     );
     let data = Data { context, readable: &readable.rows, training: &training };
-    let model: Box<dyn Model> = match context.checkpoint {
-        Some(_) => Box::new(Images::new(data)),
-        None => Box::new(Embeddings::new(data, &labels)?),
-    };
     let trainer = Trainer { settings, cache: &context.cache, reporter: &*context.reporter, force };
-    let trained = method.train(&Job { settings, labels: &labels, classes, backbone: &*model, trainer })?;
+    let trial = if settings.finetune.trial.settled() { trial::run(data, &labels, method, trainer)? } else { None };
+    trial.iter().try_for_each(|trial| write_json(&folder.join(TRIAL), trial))?;
+    let (model, trained): (Box<dyn Model>, _) = if trial.is_some_and(|trial| !trial.passed) {
+        let pretrained = Embeddings::new(data, &labels)?;
+        let untrained = pretrained.untrained(classes)?;
+        (Box::new(pretrained), untrained)
+    } else {
+        let model: Box<dyn Model> = match context.checkpoint {
+            Some(_) => Box::new(Images::new(data)),
+            None => Box::new(Embeddings::new(data, &labels)?),
+        };
+        let trained = method.train(&Job { settings, labels: &labels, classes, backbone: &*model, trainer })?;
+        (model, trained)
+    };
 
     let path = folder.join(EMBEDDINGS);
     let mut table = tables::Writer::new(&path);

@@ -3,7 +3,8 @@
 use anyhow::{Result, ensure};
 
 use super::context::Context;
-use crate::config::{ByteSize, Method, Patches, Precision, Views, spelling};
+use super::sample::trial_size;
+use crate::config::{Auto, ByteSize, Method, Patches, Precision, Views, spelling};
 use crate::kernels::physical_memory;
 
 /// Measured on one AVX-512 core: seconds for one value of an embedding to pass through all stages, to be surveyed and
@@ -38,7 +39,10 @@ fn cost(context: &Context) -> Cost {
         let (precision, views) = (settings.extract.precision.settled(), settings.finetune.views.settled());
         let (format, weights) = (model.token_format(precision), 12 * width * width * model.depth);
         let epochs = settings.finetune.epochs.given().unwrap_or(0);
-        let passes = all + trained * if views == Views::Fresh { 2 * epochs } else { views.stored() - 1 };
+        let classes = settings.classes.given().unwrap_or(0);
+        let tried = if settings.finetune.trial == Auto::Is(true) { trial_size(trained, classes) } else { 0 };
+        let passes =
+            all + if views == Views::Fresh { 2 * epochs * (trained + tried) } else { trained * (views.stored() - 1) };
         // Measured floating-point operations a second.
         let rate = match precision {
             Precision::Int8 => 6.3e11,
@@ -46,7 +50,8 @@ fn cost(context: &Context) -> Cost {
             _ => 2.2e11,
         };
         cost.seconds += passes as f64 * (2 * weights * format.tokens) as f64 / rate;
-        cost.seconds += (2 * epochs * trained) as f64 * (format.tokens * width) as f64 * SECONDS_PER_TRAINED_VALUE;
+        cost.seconds +=
+            (2 * epochs * (trained + tried)) as f64 * (format.tokens * width) as f64 * SECONDS_PER_TRAINED_VALUE;
         cost.memory += 9 * weights;
         cost.bank = trained * views.stored() * format.bytes();
         cost.results += 4 * weights

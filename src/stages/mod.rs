@@ -24,6 +24,7 @@ mod status;
 mod survey;
 mod sweep;
 mod tokens;
+mod trial;
 
 use std::collections::BTreeMap;
 use std::fmt;

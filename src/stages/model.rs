@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use candle_core::{Device, Tensor};
 use serde::{Deserialize, Serialize};
 
-use crate::cluster::survey::Calibration;
+use crate::cluster::survey::{Calibration, Trial};
 use crate::cluster::{Choice, Metric, Rows};
 use crate::config::{Fit, Precision};
 use crate::store::read_json;
@@ -16,6 +16,8 @@ pub const ADAPTER: &str = "model/adapter.safetensors";
 pub const TRAINED_PROTOTYPES: &str = "model/trained_prototypes.safetensors";
 /// The places, among the sorted known classes, of those that training took for absent.
 pub const TRAINED_ABSENT: &str = "model/trained_absent.json";
+/// The verdict of the trial, if there was one.
+pub const TRIAL: &str = "model/trial.json";
 /// What an embedding goes through before it meets the prototypes, if `cluster` had a metric of its own.
 pub const METRIC: &str = "model/metric.safetensors";
 /// One row for each category, in the order of [`CATEGORIES`].
@@ -72,6 +74,12 @@ impl Categories {
     pub fn confidence(&self, choice: &Choice) -> f32 {
         self.calibration.as_ref().map_or(choice.probability, |calibration| calibration.confidence(choice.margin))
     }
+}
+
+/// None if the run had no trial.
+pub fn read_trial(out: &Path) -> Result<Option<Trial>> {
+    let path = out.join(TRIAL);
+    path.exists().then(|| read_json(&path)).transpose()
 }
 
 pub fn save_prototypes(path: &Path, prototypes: &Rows) -> Result<()> {

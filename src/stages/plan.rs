@@ -110,6 +110,8 @@ pub fn settle(
          room for {room}; raise those, move the cache with NEWKIND_CACHE, or set finetune.method=none",
         settings.cache.max_size.settled()
     );
+    // Whoever names another method means to see that method's result.
+    settings.finetune.trial.settle(settings.finetune.method == Method::Cure);
     let labelled = listed.labels.select(&training_rows(settings, listed)).labelled().count();
     let tunes_one_block =
         checkpoint.is_some_and(|model| settings.finetune.first_block.settled() == model.architecture.last_block());

@@ -20,6 +20,11 @@ pub fn usual_size(classes: usize) -> usize {
     50_000.max(20 * classes)
 }
 
+/// How many of the training `rows` the trial takes.
+pub fn trial_size(rows: usize, classes: usize) -> usize {
+    (rows / 6).max(2000).max(20 * classes).min(rows)
+}
+
 /// At most `size` rows, ascending: a drawn sample with labelled rows of every known class, and some of the rows that
 /// it explains worst, so that a rare new class survives too. `path` is a table of embeddings with a row for each label.
 pub fn choose(path: &Path, labels: &Labels, size: usize, seed: u32) -> Result<Vec<usize>> {

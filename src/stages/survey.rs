@@ -43,11 +43,7 @@ pub fn labels(context: &Context, readable: &Selection) -> Result<Labels> {
         |&(place, _): &(usize, usize)| context.dataset.provenance.get(readable.rows[place]) == Some(&Provenance::Guess);
     let guessed: HashSet<usize> = labels.labelled().filter(is_guess).map(|(_, class)| class).collect();
     absent.retain(|class| !guessed.contains(class));
-    // The unlabelled rows must be able to go somewhere.
-    if context.settings.classes.given().is_some_and(|classes| classes <= absent.len()) {
-        absent.clear();
-    }
-    Ok(Labels { absent, ..labels.clone() })
+    Ok(Labels { absent, ..labels.clone() }.within(context.settings.classes.given().unwrap_or(usize::MAX)))
 }
 
 /// Rehearsed at its first use.

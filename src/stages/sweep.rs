@@ -78,6 +78,8 @@ impl Sweep {
         for variant in self.expanded()? {
             let mut settings = base.clone();
             self.set.iter().chain(&variant.set).try_for_each(|assignment| settings.set(assignment))?;
+            // A sweep compares what its settings train.
+            settings.finetune.trial.settle(false);
             settings.check()?;
             let seeds = if self.seeds.is_empty() { &[settings.seed][..] } else { &self.seeds };
             runs.extend(seeds.iter().map(|&seed| (variant.clone(), Settings { seed, ..settings.clone() })));

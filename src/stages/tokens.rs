@@ -65,7 +65,7 @@ impl<'a> Bank<'a> {
 
     /// Every row's tokens, stored and mapped into memory.
     pub fn load(&mut self) -> Result<Vec<Tokens>> {
-        let missing: Vec<usize> = self.rows.iter().copied().filter(|&row| self.stored(row).is_none()).collect();
+        let missing = self.series.missing(&self.rows, &self.context.dataset.digests);
         let task = format!("bank, view {}", self.view.number + 1);
         let failed = self.stream(&task, &missing, |_| true, |_, _| Ok(()))?;
         self.expect_none(&failed)?;

@@ -15,6 +15,7 @@ use rayon::prelude::*;
 use tempfile::NamedTempFile;
 
 use super::files::{commit, temporary_in};
+use super::tables::GROUP_VALUES;
 use super::{Area, Cache, Digest, Entry};
 use crate::kernels::Rows;
 use crate::progress::SaveTimer;
@@ -112,6 +113,22 @@ impl Series {
         self.records.get(&image)
     }
 
+    /// Those of `rows` whose image has no record.
+    pub fn missing(&self, rows: &[usize], images: &[Digest]) -> Vec<usize> {
+        rows.iter().copied().filter(|&row| self.get(images[row]).is_none()).collect()
+    }
+
+    /// Hands on the records of `rows`, a row group's worth at a time.
+    pub fn scan(
+        &self,
+        rows: &[usize],
+        images: &[Digest],
+        mut visit: impl FnMut(&[usize], Rows) -> Result<()>,
+    ) -> Result<()> {
+        let mut groups = rows.chunks((GROUP_VALUES * size_of::<f32>() / self.record_size).max(1));
+        groups.try_for_each(|rows| visit(rows, self.rows(rows.iter().map(|&row| images[row]))?))
+    }
+
     /// Copies of some images' records, as rows of f32. Reading them leaves nothing resident.
     pub fn rows(&self, images: impl IntoIterator<Item = Digest>) -> Result<Rows> {
         let record = |image| {
@@ -144,6 +161,12 @@ impl Series {
         pack.write(record)?;
         self.open_pack = Some(pack);
         Ok(())
+    }
+
+    /// A record for each image, saved when that is due.
+    pub fn append_rows(&mut self, images: impl Iterator<Item = Digest>, records: &Rows) -> Result<()> {
+        images.zip(records.iter()).try_for_each(|(image, record)| self.append(image, bytemuck::cast_slice(record)))?;
+        self.save_if_due()
     }
 
     pub fn save_if_due(&mut self) -> Result<()> {

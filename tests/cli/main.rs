@@ -20,3 +20,4 @@ mod shards;
 mod sources;
 mod sweep;
 mod tiny_model;
+mod trial;

@@ -8,12 +8,14 @@ mod count;
 mod published;
 mod reliability;
 mod silhouette;
+mod trial;
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 pub use absent::absent_classes;
 pub use reliability::{Calibration, Reliability};
+pub use trial::{HeldOut, Trial};
 
 use super::guided::Guide;
 use super::{Labels, Metric, Rows};
@@ -24,7 +26,7 @@ const SMALLEST_MEAN_SIZE: usize = 3;
 /// Of the classes that stay known in a rehearsal, one labelled row in this many is hidden too.
 const HIDE_ONE_IN: usize = 4;
 
-/// An estimate of the class count, with the least and the most that its parts suggested.
+/// An estimate of the class count, with the least and the most that fit the labels about as well.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Count {
     pub classes: usize,
@@ -61,16 +63,28 @@ fn without_classes(labels: &Labels, parity: usize) -> Labels {
     Labels::new(labels.of_row.iter().map(|class| class.filter(|class| class % 2 != parity)).collect(), labels.known)
 }
 
-/// The share of the known classes' rows that is labelled, from how often a labelled row's neighbours are labelled too.
+/// The share of the known classes' rows that is labelled, from how often a labelled row's mutual neighbours are
+/// labelled with its class. Those with another class's label tell how many neighbours are of another class.
 fn labelled_share(rehearsals: &[Rehearsal], labels: &Labels) -> f64 {
     const ASKED: usize = 5;
-    let asked = rehearsals.iter().flat_map(|rehearsal| {
-        rehearsal.posing(labels).flat_map(|(row, _)| rehearsal.guide.neighbours[row].iter().take(ASKED))
-    });
-    let (all, labelled) = asked.fold((0.0, 0.0), |(all, labelled), &other| {
-        (all + 1.0, labelled + f64::from(u8::from(labels.of_row[other].is_some())))
-    });
-    f64::max(labelled / all, labels.labelled().count() as f64 / labels.of_row.len() as f64)
+    const LEAST_PURITY: f64 = 0.4;
+    let (mut all, mut same, mut other) = (0.0, 0.0, 0.0);
+    for rehearsal in rehearsals {
+        let nearest = |row: usize| rehearsal.guide.neighbours[row].iter().copied().take(ASKED);
+        for (row, class) in rehearsal.posing(labels) {
+            for neighbour in nearest(row).filter(|&neighbour| nearest(neighbour).any(|back| back == row)) {
+                all += 1.0;
+                match labels.of_row[neighbour] {
+                    Some(label) if label == class => same += 1.0,
+                    Some(_) => other += 1.0,
+                    None => {}
+                }
+            }
+        }
+    }
+    let of_all_rows = labels.labelled().count() as f64 / labels.of_row.len() as f64;
+    let of_own_class = f64::max(all - other / of_all_rows, LEAST_PURITY * all).max(1.0);
+    (same / of_own_class).clamp(of_all_rows, 1.0)
 }
 
 pub struct Survey {
@@ -98,20 +112,16 @@ impl Survey {
     pub fn count(&self, estimator: Estimator) -> Result<Count> {
         let (points, labels, fewest) = (&self.points, &self.labels, self.labels.known.max(1));
         let most = (points.len() / SMALLEST_MEAN_SIZE).min(1000.max(10 * fewest)).max(fewest + 1).min(points.len());
-        let mut opinions = match (&self.rehearsals, estimator) {
-            (None, _) => vec![silhouette::best_cut(points, fewest, most)?],
-            (Some(rehearsals), Estimator::HeldOut) => count::opinions(points, labels, rehearsals, most),
-            (_, Estimator::Vaze) => vec![published::vaze(points, labels, most)?],
-            (_, Estimator::Dtc) => vec![published::dtc(points, labels, most)?],
+        let exactly = |classes: usize| Count { classes, low: classes, high: classes };
+        let Count { classes, low, high } = match (&self.rehearsals, estimator) {
+            (None, _) => exactly(silhouette::best_cut(points, fewest, most)?),
+            (Some(rehearsals), Estimator::HeldOut) => count::held_out(points, labels, rehearsals, most),
+            (_, Estimator::Vaze) => exactly(published::vaze(points, labels, most)?),
+            (_, Estimator::Dtc) => exactly(published::dtc(points, labels, most)?),
         };
-        opinions.iter_mut().for_each(|count| *count = ((*count).min(most).max(fewest) + self.absent).min(MOST_CLASSES));
-        opinions.sort_unstable();
-        let last = opinions.len() - 1;
-        Ok(Count {
-            classes: (opinions[last / 2] + opinions[last.div_ceil(2)]) / 2,
-            low: opinions[0],
-            high: opinions[last],
-        })
+        let [classes, low, high] =
+            [classes, low, high].map(|count| (count.min(most).max(fewest) + self.absent).min(MOST_CLASSES));
+        Ok(Count { classes, low, high })
     }
 
     /// How often assignments into so many `classes` were right in the rehearsals, if there were any.

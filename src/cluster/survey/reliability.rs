@@ -70,10 +70,9 @@ impl Reliability {
                 std::iter::repeat_n((class, choices[row].prototype), if class % 2 == *parity { 1 } else { HIDE_ONE_IN })
             });
             let matching = best_matching(&Table::count(labels.known, count, votes))?;
-            let (held, mut sizes, mut shown_in) =
-                (labels.against(&clusters, count), vec![0.0; count], vec![None; count]);
+            let (held, mut sizes, shown_in) =
+                (labels.against(&clusters, count), vec![0.0; count], shown.in_clusters(&clusters, count));
             clusters.iter().for_each(|&cluster| sizes[cluster] += 1.0);
-            shown.labelled().for_each(|(row, class)| shown_in[clusters[row]] = Some(class));
             // A rehearsal has more new classes to lose a known class's rows to than the run has.
             let lure = count.saturating_sub(labels.known) as f64
                 / shown_in.iter().filter(|class| class.is_none()).count().max(1) as f64;
@@ -93,6 +92,12 @@ impl Reliability {
             Curve { intercept: curve.intercept - (slope - curve.slope) / 2.0, slope }
         });
         Ok(Self { known, new })
+    }
+
+    /// With `lift` added to the log odds.
+    pub fn lifted(self, lift: f64) -> Self {
+        let [known, new] = [self.known, self.new].map(|curve| Curve { intercept: curve.intercept + lift, ..curve });
+        Self { known, new }
     }
 }
 

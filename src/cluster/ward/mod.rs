@@ -75,6 +75,17 @@ impl Tree {
         self.rows - self.merges.partition_point(|merge| merge.cost < cost)
     }
 
+    /// A value for each merge, which `join` makes of those of its two parts and its cost.
+    pub(super) fn fold<T: Copy>(&self, mut leaves: Vec<T>, join: impl Fn(T, T, f64) -> T) -> Vec<T> {
+        let mut parents: Vec<usize> = (0..self.rows).collect();
+        let merge = |merge: &Merge| {
+            let (a, b) = (root(&mut parents, merge.a), root(&mut parents, merge.b));
+            (parents[b], leaves[a]) = (a, join(leaves[a], leaves[b], merge.cost));
+            leaves[a]
+        };
+        self.merges.iter().map(merge).collect()
+    }
+
     /// Each row's cluster when `count` are left, or as few as can be, numbered by first row.
     pub fn cut(&self, count: usize) -> Vec<usize> {
         let rows = self.rows;

@@ -9,8 +9,10 @@ use super::losses::{
     adjusted, class_frequencies, cross_entropy, energy_penalty, entropy_regulariser, log_posterior, self_distillation,
     semantic_energy, symmetric_kl, teacher, virtual_sampling,
 };
-use crate::cluster::{Clustering, Labels, Metric, choose_prototypes, clusters_to_prototypes, distinct_neighbours};
-use crate::config::Settings;
+use crate::cluster::{
+    Clustering, Labels, Metric, choose_prototypes, clusters_to_prototypes, distinct_neighbours, neighbour_count,
+};
+use crate::config::{Settings, Simgcd};
 use crate::kernels::{Rng, matmul, seeded, unit};
 use crate::methods::Encoder;
 use crate::methods::layers::Projection;
@@ -49,7 +51,7 @@ impl<'a> StageTwo<'a> {
         Ok(Self {
             sizes: Var::ones(classes, DType::F32, encoder.device())?,
             neighbours: Var::zeros(
-                (labels.of_row.len(), (labels.of_row.len() / classes / 3).clamp(1, 10)),
+                (labels.of_row.len(), neighbour_count(labels.of_row.len(), classes)),
                 DType::U32,
                 &candle_core::Device::Cpu,
             )?,
@@ -133,7 +135,9 @@ impl Objective for StageTwo<'_> {
         }
         if let Some((projection, _)) = &self.projection {
             let [by_class, by_image] = contrastive_terms(&projection.of_features(features)?, labels)?;
-            terms.push(("contrastive", (((by_class * 0.35)? + (by_image * 0.65)?)? * cure.contrastive_weight)?));
+            let share = Simgcd::default().supervised_weight;
+            let both = ((by_class * share)? + (by_image * (1.0 - share))?)?;
+            terms.push(("contrastive", (both * cure.contrastive_weight)?));
         }
         Ok(terms)
     }
