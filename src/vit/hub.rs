@@ -38,7 +38,7 @@ const PINNED: [Pinned; 3] = [
         id: "facebook/dinov2-base",
         revision: "f9e44c814b77203eaa57a6bdbbd535f21ede1415",
         sha256: "d73036b56966966d07975d696bde331762f37297e2f095de8cea0040c3aa0841",
-        int8: false,
+        int8: true,
     },
     Pinned {
         name: "dinov2-small",

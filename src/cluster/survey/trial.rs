@@ -6,8 +6,9 @@ use crate::cluster::Labels;
 
 /// Training fails if it is behind by this many standard errors.
 const DOUBT: f64 = 1.5;
-/// The least deviation assumed between classes, since a few can agree by luck.
-const LEAST_SPREAD: f64 = 0.1;
+/// How much the gain usually differs from class to class. It counts as so many classes, since a few can agree by luck.
+const USUAL_SPREAD: f64 = 0.2;
+const USUAL_CLASSES: f64 = 2.0;
 /// About what training a backbone adds to the score.
 const USUAL_GAIN: f64 = 0.1;
 
@@ -77,10 +78,9 @@ impl HeldOut {
         let [untrained, trained] =
             [&before, &after].map(|scores| weights().zip(scores).map(|(weight, score)| weight * score).sum::<f64>());
         let gain = trained - untrained;
-        let variance = weights()
-            .zip(before.iter().zip(&after))
-            .map(|(weight, (before, after))| (weight * f64::max((after - before - gain).abs(), LEAST_SPREAD)).powi(2));
-        let error = variance.sum::<f64>().sqrt();
+        let squares: f64 = before.iter().zip(&after).map(|(before, after)| (after - before - gain).powi(2)).sum();
+        let variance = (squares + USUAL_CLASSES * USUAL_SPREAD.powi(2)) / (before.len() as f64 - 1.0 + USUAL_CLASSES);
+        let error = (variance * weights().map(|weight| weight * weight).sum::<f64>()).sqrt();
         Trial { untrained, trained, error, passed: gain >= -DOUBT * error }
     }
 }
@@ -108,7 +108,8 @@ mod tests {
             };
             held_out.judge(&categories(&|row| row % 16), &categories(of_new_class))
         };
-        assert_eq!(judge(&|row| 15 - row % 16), Trial { untrained: 1.0, trained: 1.0, error: 0.05, passed: true });
+        let renumbered = judge(&|row| 15 - row % 16);
+        assert_eq!((renumbered.untrained, renumbered.trained, renumbered.passed), (1.0, 1.0, true));
         let strays = judge(&|row| if row < 16 { 0 } else { row % 16 });
         assert!(strays.passed && strays.trained < 1.0, "{strays:?}");
         // Each hidden class is merged with one that has no label, which recall alone would not show.
