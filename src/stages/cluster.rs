@@ -142,8 +142,9 @@ pub fn compute(context: &Context, folder: &Path) -> Result<()> {
     let unlabelled: Vec<Choice> = labels.unlabelled().into_iter().map(|row| choices[row]).collect();
     let reliability = if is_rehearsed { survey::reliability(context, count)? } else { None };
     let share_new = unlabelled.iter().filter(|c| c.prototype >= labels.known).count() as f64 / unlabelled.len() as f64;
-    // The rehearsals do not train. What an adapter adds to them is less than the trial's error.
-    let lift = read_trial(&context.out)?.filter(|_| context.checkpoint.is_some()).map_or(0.0, Trial::lift);
+    // The rehearsals do not train. An adapter gains less than its trial, with half of the labels, would suggest.
+    let lift =
+        read_trial(&context.out)?.map_or(0.0, Trial::lift) * if context.checkpoint.is_some() { 1.0 } else { 0.5 };
     let calibration = reliability
         .map(|found| Calibration::new(found.lifted(lift), unlabelled.iter().map(|c| c.margin).collect(), share_new));
     let mean_confidence = |calibration: &Calibration| {

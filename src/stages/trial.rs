@@ -36,5 +36,7 @@ pub fn run(data: Data, labels: &Labels, method: &dyn Method, trainer: Trainer) -
     let rows: Vec<usize> = (0..training.len()).collect();
     let points =
         backbone.encoder(&result.tuned, Unfrozen::LastBlock, &rows, Views::Stored(1))?.centre_features(&rows)?;
-    Ok(Some(held_out.judge(&untrained, &categories(&points, &result.prototypes))))
+    let trial = held_out.judge(&untrained, &categories(&points, &result.prototypes));
+    context.reporter.note(if trial.passed { "the trial passed; training for real" } else { "the trial failed" });
+    Ok(Some(trial))
 }

@@ -9,12 +9,16 @@ use super::{HIDE_ONE_IN, Rehearsal, labelled_share};
 use crate::cluster::{Choice, Labels, Table, best_matching, centroids, nearest_prototypes};
 
 const KNOTS: usize = 101;
-/// Of a cluster, what a class must seem to make up to count as its owner. Under a half, since that is a rough figure.
-const OWN_SHARE: f64 = 0.4;
+/// A class that makes up less of its cluster than this may lose it to a class without labels.
+const SURE_SHARE: f64 = 0.6;
+/// A class is matched by the very rows that are scored, so a smaller lead than this over its next cluster is luck.
+const SURE_LEAD: f64 = 2.0;
 
-struct Trial {
+/// A hidden label's fate in a rehearsal.
+struct Case {
     rank: f64,
-    is_right: bool,
+    /// The chance that it came out right.
+    right: f64,
     weight: f64,
 }
 
@@ -30,16 +34,16 @@ impl Curve {
         (1.0 + (-self.intercept - self.slope * rank).exp()).recip()
     }
 
-    /// Logistic regression by Newton's method, under a weak prior that matters where trials are few.
-    fn fit(trials: &[Trial]) -> Self {
+    /// Logistic regression by Newton's method, under a weak prior that matters where cases are few.
+    fn fit(cases: &[Case]) -> Self {
         const PRIOR: Curve = Curve { intercept: 0.0, slope: 3.0 };
         const STIFFNESS: f64 = 0.1;
         (0..50).fold(PRIOR, |curve, _| {
             let mut pull = [PRIOR.intercept - curve.intercept, PRIOR.slope - curve.slope].map(|gap| STIFFNESS * gap);
             let [mut aa, mut ab, mut bb] = [STIFFNESS, 0.0, STIFFNESS];
-            for &Trial { rank, is_right, weight } in trials {
+            for &Case { rank, right, weight } in cases {
                 let p = curve.at(rank);
-                let (miss, weight) = (weight * (f64::from(u8::from(is_right)) - p), weight * p * (1.0 - p));
+                let (miss, weight) = (weight * (right - p), weight * p * (1.0 - p));
                 pull = [pull[0] + miss, pull[1] + miss * rank];
                 [aa, ab, bb] = [aa + weight, ab + weight * rank, bb + weight * rank * rank];
             }
@@ -59,7 +63,7 @@ pub struct Reliability {
 
 impl Reliability {
     pub(super) fn measure(rehearsals: &[Rehearsal], labels: &Labels, count: usize) -> Result<Self> {
-        let (mut trials, share) = ([Vec::new(), Vec::new()], labelled_share(rehearsals, labels));
+        let (mut cases, share) = ([Vec::new(), Vec::new()], labelled_share(rehearsals, labels));
         for Rehearsal { shown, parity, points, guide } in rehearsals {
             let clusters = guide.partition(points, shown, count);
             let choices = nearest_prototypes(points, &centroids(points, clusters.iter().copied().enumerate(), count));
@@ -69,25 +73,39 @@ impl Reliability {
             let votes = hidden().flat_map(|(row, class)| {
                 std::iter::repeat_n((class, choices[row].prototype), if class % 2 == *parity { 1 } else { HIDE_ONE_IN })
             });
-            let matching = best_matching(&Table::count(labels.known, count, votes))?;
+            let votes = Table::count(labels.known, count, votes);
+            let matching = best_matching(&votes)?;
             let (held, mut sizes, shown_in) =
                 (labels.against(&clusters, count), vec![0.0; count], shown.in_clusters(&clusters, count));
             clusters.iter().for_each(|&cluster| sizes[cluster] += 1.0);
-            // A rehearsal has more new classes to lose a known class's rows to than the run has.
+            let sureness = |class: usize, cluster: usize| {
+                let owned = (held.row(class)[cluster] / (SURE_SHARE * share * f64::max(sizes[cluster], 1.0))).min(1.0);
+                let others = votes.row(class).iter().enumerate().filter(|&(other, _)| other != cluster);
+                let lead = votes.row(class)[cluster] - others.map(|(_, &votes)| votes).fold(0.0, f64::max);
+                owned * if class % 2 == *parity { (lead / SURE_LEAD).clamp(0.0, 1.0) } else { 1.0 }
+            };
+            let sure: Vec<f64> = (0..labels.known).map(|c| matching[c].map_or(0.0, |k| sureness(c, k))).collect();
+            // A rehearsal has more new classes to lose a known class's rows to than the run has. A posing class is
+            // there in the run too, though easier to tell apart with its labels.
             let lure = count.saturating_sub(labels.known) as f64
                 / shown_in.iter().filter(|class| class.is_none()).count().max(1) as f64;
+            let mut lures = vec![lure; count];
+            for class in (*parity..labels.known).step_by(2).filter(|&class| sure[class] > 0.5) {
+                matching[class].iter().for_each(|&cluster| lures[cluster] = (1.0 + lure) / 2.0);
+            }
             for (row, class) in hidden() {
                 let (Choice { prototype: cluster, margin, .. }, is_posing) = (choices[row], class % 2 == *parity);
-                // A cluster that is mostly some class without labels would be matched to that one.
-                let is_right =
-                    matching[class] == Some(cluster) && held.row(class)[cluster] >= OWN_SHARE * share * sizes[cluster];
-                let is_lost_to_new = !is_right && shown_in[cluster].is_none_or(|shown| shown == class);
-                let weight = if !is_posing && is_lost_to_new { lure } else { 1.0 };
-                trials[usize::from(is_posing)].push(Trial { rank: ranks.of(margin), is_right, weight });
+                let is_matched = matching[class] == Some(cluster);
+                let is_lost_to_new = !is_matched && shown_in[cluster].is_none_or(|shown| shown == class);
+                let (right, weight) = (
+                    if is_matched { sure[class] } else { 0.0 },
+                    if !is_posing && is_lost_to_new { lures[cluster] } else { 1.0 },
+                );
+                cases[usize::from(is_posing)].push(Case { rank: ranks.of(margin), right, weight });
             }
         }
-        // A wider margin is never taken for worse, whatever a few trials say.
-        let [known, new] = trials.map(|trials| Curve::fit(&trials)).map(|curve| {
+        // A wider margin is never taken for worse, whatever a few cases say.
+        let [known, new] = cases.map(|cases| Curve::fit(&cases)).map(|curve| {
             let slope = curve.slope.max(0.1);
             Curve { intercept: curve.intercept - (slope - curve.slope) / 2.0, slope }
         });
