@@ -21,6 +21,8 @@ const SHARE_OF_TYPICAL: f64 = 0.55;
 const MIXED: f64 = 0.3;
 /// And only if that is this many standard errors under what is typical: a few rows can keep to themselves by chance.
 const SIGNIFICANT: f64 = 3.0;
+/// Among more classes than this the bar rises, so that chance picks no more of them.
+const USUAL_CLASSES: f64 = 100.0;
 /// A class mixes freely if it reaches this share of what its labelled rows and the unlabelled ones nearest to it would
 /// under random labelling. Those include rows of new classes, so it is well under 1.
 const FREELY: f64 = 0.62;
@@ -109,8 +111,9 @@ pub fn absent_classes(points: &Rows, labels: &Labels) -> Vec<usize> {
     // Otherwise a class is absent only if no unlabelled row is nearer to it than to the other known ones.
     let limit = if is_sound { MIXED.min(SHARE_OF_TYPICAL * typical) } else { 0.0 };
     let error = |judged: &Judged| ((typical * (1.0 - typical)).max(0.1) / judged.pairs).sqrt();
+    let bar = (SIGNIFICANT.powi(2) + 2.0 * (classes_judged.len() as f64 / USUAL_CLASSES).max(1.0).ln()).sqrt();
     let is_absent =
-        |judged: &&Judged| judged.mixing < limit.min(typical - SIGNIFICANT * error(judged)) || judged.by_chance == 0.0;
+        |judged: &&Judged| judged.mixing < limit.min(typical - bar * error(judged)) || judged.by_chance == 0.0;
     let mut absent: Vec<usize> = classes_judged.iter().filter(is_absent).map(|judged| judged.class).collect();
     absent.sort_unstable();
     absent
