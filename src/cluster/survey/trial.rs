@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::cluster::Labels;
+use crate::cluster::{Labels, Table};
 
 /// Training fails if it is behind by this many standard errors.
 const DOUBT: f64 = 1.5;
@@ -55,17 +55,15 @@ impl HeldOut {
     /// Each hidden class's F-score in its best new category. Only `share` of a class's rows are labelled.
     fn scores(&self, categories: &[usize], share: f64) -> Vec<f64> {
         let count = categories.iter().max().map_or(0, |last| last + 1);
-        let tally = |rows: &mut dyn Iterator<Item = usize>| {
-            let mut counts = vec![0.0; count];
-            rows.for_each(|row| counts[categories[row]] += 1.0);
-            counts
+        let sizes = Table::count(1, count, categories.iter().map(|&category| (0, category))).cells;
+        let placed =
+            self.hidden.iter().enumerate().flat_map(|(i, rows)| rows.iter().map(move |&row| (i, categories[row])));
+        let held = Table::count(self.hidden.len(), count, placed);
+        let score = |(i, rows): (usize, &Vec<usize>)| {
+            let cells = held.row(i).iter().zip(&sizes).skip(self.shown.known);
+            cells.map(|(&own, size)| 2.0 * own / (rows.len() as f64 + f64::max(own, share * size))).fold(0.0, f64::max)
         };
-        let sizes = tally(&mut (0..categories.len()));
-        let score = |rows: &Vec<usize>| {
-            let cells = tally(&mut rows.iter().copied()).into_iter().zip(&sizes).skip(self.shown.known);
-            cells.map(|(own, size)| 2.0 * own / (rows.len() as f64 + f64::max(own, share * size))).fold(0.0, f64::max)
-        };
-        self.hidden.iter().map(score).collect()
+        self.hidden.iter().enumerate().map(score).collect()
     }
 
     /// From every row's category without training and with it. The shown classes' categories come first.
