@@ -4,7 +4,8 @@ use std::error::Error;
 
 use walkdir::WalkDir;
 
-const STEPS: [(&str, &[&str]); 4] = [
+const STEPS: [(&str, &[&str]); 5] = [
+    ("CUDA", &["kernels/cuda"]),
     (
         "FINETUNE",
         &[
@@ -14,7 +15,7 @@ const STEPS: [(&str, &[&str]); 4] = [
             "kernels",
             "stages/finetune.rs",
             "stages/backbones.rs",
-            "stages/fresh.rs",
+            "tokens",
             "stages/trial.rs",
             "stages/sample.rs",
             "stages/survey.rs",
@@ -43,7 +44,10 @@ fn main() -> Result<(), Box<dyn Error>> {
             println!("cargo::rerun-if-changed=src/{path}");
             for file in WalkDir::new(format!("src/{path}")).sort_by_file_name() {
                 let file = file?;
-                if ["rs", "js", "css", "html"].iter().any(|ending| file.path().extension() == Some(ending.as_ref())) {
+                if ["rs", "cu", "cuh", "js", "css", "html"]
+                    .iter()
+                    .any(|ending| file.path().extension() == Some(ending.as_ref()))
+                {
                     hasher.update(&std::fs::read(file.path())?);
                 }
             }

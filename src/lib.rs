@@ -24,6 +24,7 @@ mod progress;
 mod report;
 mod stages;
 mod store;
+mod tokens;
 mod vit;
 
 pub use config::Settings;

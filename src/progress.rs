@@ -36,6 +36,8 @@ pub struct Silent;
 
 impl Reporter for Silent {}
 
+const LONGEST: Duration = Duration::from_secs(60);
+
 /// Says when to save: almost at once, then at doubling intervals up to a minute.
 pub(crate) struct SaveTimer {
     since: Instant,
@@ -44,13 +46,17 @@ pub(crate) struct SaveTimer {
 
 impl SaveTimer {
     pub fn start() -> Self {
-        Self { since: Instant::now(), interval: Duration::from_millis(125) }
+        Self::no_sooner_than(Duration::ZERO)
+    }
+
+    pub fn no_sooner_than(first: Duration) -> Self {
+        Self { since: Instant::now(), interval: first.clamp(Duration::from_millis(125), LONGEST) }
     }
 
     pub fn is_due(&mut self) -> bool {
         let due = self.since.elapsed() >= self.interval;
         if due {
-            *self = Self { since: Instant::now(), interval: (self.interval * 2).min(Duration::from_secs(60)) };
+            *self = Self { since: Instant::now(), interval: (self.interval * 2).min(LONGEST) };
         }
         due
     }

@@ -1,6 +1,9 @@
 //! A Gaussian mixture with diagonal covariances, by EM from k-means. A class seldom has enough rows to estimate a
 //! full covariance of an embedding.
 
+use anyhow::Result;
+use candle_core::Device;
+
 use super::Rows;
 use super::kmeans::kmeans;
 use super::neighbours::{argmin, map_products};
@@ -16,9 +19,9 @@ const NEGLIGIBLE: f32 = 16.0;
 /// A row's components with their shares of it, the likeliest first.
 type Shares = Vec<(usize, f32)>;
 
-pub fn gmm(points: &Rows, count: usize, rng: &mut Rng) -> Vec<usize> {
+pub fn gmm(points: &Rows, count: usize, rng: &mut Rng, device: &Device) -> Result<Vec<usize>> {
     let mut shares: Vec<Shares> =
-        kmeans(points, None, count, rng).clusters.into_iter().map(|cluster| vec![(cluster, 1.0)]).collect();
+        kmeans(points, None, count, rng, device)?.clusters.into_iter().map(|cluster| vec![(cluster, 1.0)]).collect();
     // A log density is linear in a row's values and their squares. Centring keeps those sums accurate in f32.
     let (origin, mut values) = (points.mean(), Vec::with_capacity(2 * points.values.len()));
     for point in points.iter() {
@@ -36,7 +39,7 @@ pub fn gmm(points: &Rows, count: usize, rng: &mut Rng) -> Vec<usize> {
             break;
         }
     }
-    shares.into_iter().map(|shares| shares[0].0).collect()
+    Ok(shares.into_iter().map(|shares| shares[0].0).collect())
 }
 
 /// Each component's weighted log density, as slopes on a row's powers and an offset.
@@ -90,7 +93,7 @@ mod tests {
     fn it_tells_a_tight_group_from_a_wide_one_around_it() {
         let noise = values(&random("noise", 400 * 8)).unwrap();
         let values = noise.iter().enumerate().map(|(i, z)| if i < 1600 { 0.1 * z } else { 0.5 + z }).collect();
-        let clusters = gmm(&Rows { values, width: 8 }, 2, &mut seeded(0, "test"));
+        let clusters = gmm(&Rows { values, width: 8 }, 2, &mut seeded(0, "test"), &Device::Cpu).unwrap();
         assert!((0..400).all(|row| (clusters[row] == clusters[0]) == (row < 200)));
     }
 }

@@ -1,6 +1,9 @@
 //! Clustering that leans on the labels: Ward from the labelled classes on smoothed points, then a few Lloyd rounds.
 //! If that leaves pockets, it is done again with those held apart.
 
+use anyhow::Result;
+use candle_core::Device;
+
 use super::ward::Tree;
 use super::{Labels, Rows, centroids, distinct_neighbours, nearest_prototypes, pockets};
 
@@ -19,30 +22,30 @@ pub struct Guide {
     pub neighbours: Vec<Vec<usize>>,
     pub tree: Tree,
     smoothed: Rows,
+    device: Device,
 }
 
 impl Guide {
     /// `points` have length 1.
-    pub fn new(points: &Rows, labels: &Labels, likely_count: usize) -> Self {
-        let neighbours = distinct_neighbours(points, labels, neighbour_count(points.len(), likely_count));
-        let mut smoothed = points.clone();
-        for (point, others) in smoothed.values.chunks_exact_mut(points.width).zip(&neighbours) {
+    pub fn new(points: &Rows, labels: &Labels, likely_count: usize, device: &Device) -> Result<Self> {
+        let neighbours = distinct_neighbours(points, labels, neighbour_count(points.len(), likely_count), device)?;
+        let smoothed = Rows::build(points.len(), points.width, |row, point| {
+            let others = &neighbours[row];
             let weight = PULL * (others.len() as f32 / NEIGHBOURS as f32).sqrt() / others.len() as f32;
+            point.copy_from_slice(points.row(row));
             for &other in others {
                 point.iter_mut().zip(points.row(other)).for_each(|(sum, value)| *sum += weight * value);
             }
-        }
-        let smoothed = smoothed.into_unit();
-        Self { neighbours, tree: Tree::from_classes(&smoothed, labels), smoothed }
+        });
+        let (smoothed, device) = (smoothed.into_unit(), device.clone());
+        Ok(Self { neighbours, tree: Tree::from_classes(&smoothed, labels, &device)?, smoothed, device })
     }
 
     /// Each row's cluster. A class's labelled rows share one, which holds no other labelled row.
-    pub fn partition(&self, points: &Rows, labels: &Labels, count: usize) -> Vec<usize> {
+    pub fn partition(&self, points: &Rows, labels: &Labels, count: usize) -> Result<Vec<usize>> {
         let clusters = refined(points, labels, self.tree.cut(count), count);
-        match pockets::as_classes(points, labels, &clusters, count) {
-            Some(labels) => refined(points, &labels, Tree::from_classes(&self.smoothed, &labels).cut(count), count),
-            None => clusters,
-        }
+        let Some(labels) = pockets::as_classes(points, labels, &clusters, count) else { return Ok(clusters) };
+        Ok(refined(points, &labels, Tree::from_classes(&self.smoothed, &labels, &self.device)?.cut(count), count))
     }
 }
 

@@ -1,9 +1,11 @@
 //! k-means, plain or with the labelled rows held to their classes.
 
+use anyhow::Result;
+use candle_core::Device;
 use rand::Rng as _;
 use rand::distr::weighted::WeightedIndex;
 
-use super::neighbours::{argmin, map_products, squared_length};
+use super::neighbours::{Multiplied, argmin, squared_length};
 use super::{Labels, Rows};
 use crate::kernels::Rng;
 
@@ -58,17 +60,25 @@ impl Centres {
 
 /// Greedy k-means++ for the centres after the first `given`: of a few rows drawn by their squared distance to the
 /// centres so far, each is the one that lowers the inertia most. Rows that are `held` take no part.
-fn seed(points: &Rows, squares: &[f32], held: &[Option<usize>], means: &mut Rows, given: usize, rng: &mut Rng) {
+fn seed(
+    multiplied: &Multiplied,
+    squares: &[f32],
+    held: &[Option<usize>],
+    means: &mut Rows,
+    given: usize,
+    rng: &mut Rng,
+) -> Result<()> {
+    let (points, all) = (multiplied.points, Vec::from_iter(0..held.len()));
     let distances = |to: &Rows| {
         let own: Vec<f32> = to.iter().map(squared_length).collect();
         let row = |row: usize, dots: &[f32]| {
             dots.iter().zip(&own).map(|(dot, own)| (squares[row] + own - 2.0 * dot).max(0.0)).collect::<Vec<_>>()
         };
-        map_products(points, to, row)
+        multiplied.map(&all, to, row)
     };
     let mut nearest: Vec<f32> = held.iter().map(|class| if class.is_some() { 0.0 } else { 1e20 }).collect();
     if given > 0 {
-        let to_given = distances(&means.select(&(0..given).collect::<Vec<_>>()));
+        let to_given = distances(&means.select(&(0..given).collect::<Vec<_>>()))?;
         nearest.iter_mut().zip(to_given).for_each(|(nearest, row)| *nearest = row.into_iter().fold(*nearest, f32::min));
     }
     let trials = 2 + (means.len() as f64).ln() as usize;
@@ -80,7 +90,7 @@ fn seed(points: &Rows, squares: &[f32], held: &[Option<usize>], means: &mut Rows
             None => rng.random_range(0..points.len()),
         };
         let candidates = points.select(&(0..if centre == 0 { 1 } else { trials }).map(|_| draw()).collect::<Vec<_>>());
-        let to_candidates = distances(&candidates);
+        let to_candidates = distances(&candidates)?;
         let inertia = |trial: usize| {
             to_candidates.iter().zip(&nearest).map(|(row, &now)| f64::from(row[trial].min(now))).sum::<f64>() as f32
         };
@@ -88,41 +98,38 @@ fn seed(points: &Rows, squares: &[f32], held: &[Option<usize>], means: &mut Rows
         means.values[centre * points.width..][..points.width].copy_from_slice(candidates.row(best));
         nearest.iter_mut().zip(to_candidates).for_each(|(nearest, row)| *nearest = nearest.min(row[best]));
     }
+    Ok(())
 }
 
 /// Lloyd's rounds until no row moves. With `labels`, cluster `i` is known class `i` and keeps its labelled rows.
-pub fn kmeans(points: &Rows, labels: Option<&Labels>, count: usize, rng: &mut Rng) -> Fit {
+pub fn kmeans(points: &Rows, labels: Option<&Labels>, count: usize, rng: &mut Rng, device: &Device) -> Result<Fit> {
+    let multiplied = Multiplied::new(points, device)?;
     let squares: Vec<f32> = points.iter().map(squared_length).collect();
     let mut clusters = labels.map_or_else(|| vec![None; points.len()], |labels| labels.of_row.clone());
     let mut centres = Centres::new(count, points.width);
     labels.into_iter().flat_map(Labels::labelled).for_each(|(row, class)| centres.add(class, points.row(row), 1.0));
     centres.update();
-    seed(points, &squares, &clusters, &mut centres.means, labels.map_or(0, |labels| labels.known), rng);
+    seed(&multiplied, &squares, &clusters, &mut centres.means, labels.map_or(0, |labels| labels.known), rng)?;
 
     // Hamerly's bound: a row cannot move until the centres have used up its lead over the runner-up.
     let mut leads: Vec<f32> = clusters.iter().map(|held| if held.is_some() { f32::INFINITY } else { 0.0 }).collect();
     for _ in 0..MOST_ROUNDS {
         let own: Vec<f32> = centres.means.iter().map(squared_length).collect();
         let (open, mut moved) = ((0..points.len()).filter(|&row| leads[row] <= 0.0).collect::<Vec<_>>(), false);
-        for rows in open.chunks(1 << 12) {
-            let found = map_products(&points.select(rows), &centres.means, |i, dots| {
-                let distances =
-                    || dots.iter().zip(&own).map(|(dot, own)| (squares[rows[i]] + own - 2.0 * dot).max(0.0));
-                let (best, least) = argmin(distances());
-                let second = distances()
-                    .enumerate()
-                    .filter(|&(k, _)| k != best)
-                    .fold(f32::INFINITY, |second, (_, d)| second.min(d));
-                (best, second.sqrt() - least.sqrt())
-            });
-            for (&row, (cluster, lead)) in rows.iter().zip(found) {
-                leads[row] = lead;
-                let before = clusters[row].replace(cluster);
-                if before != Some(cluster) {
-                    before.into_iter().for_each(|before| centres.add(before, points.row(row), -1.0));
-                    centres.add(cluster, points.row(row), 1.0);
-                    moved = true;
-                }
+        let found = multiplied.map(&open, &centres.means, |row, dots| {
+            let distances = || dots.iter().zip(&own).map(|(dot, own)| (squares[row] + own - 2.0 * dot).max(0.0));
+            let (best, least) = argmin(distances());
+            let second =
+                distances().enumerate().filter(|&(k, _)| k != best).fold(f32::INFINITY, |second, (_, d)| second.min(d));
+            (best, second.sqrt() - least.sqrt())
+        })?;
+        for (&row, (cluster, lead)) in open.iter().zip(found) {
+            leads[row] = lead;
+            let before = clusters[row].replace(cluster);
+            if before != Some(cluster) {
+                before.into_iter().for_each(|before| centres.add(before, points.row(row), -1.0));
+                centres.add(cluster, points.row(row), 1.0);
+                moved = true;
             }
         }
         if !moved {
@@ -134,10 +141,10 @@ pub fn kmeans(points: &Rows, labels: Option<&Labels>, count: usize, rng: &mut Rn
     }
     let explained: f64 =
         centres.means.iter().zip(&centres.sizes).map(|(mean, size)| size * f64::from(squared_length(mean))).sum();
-    Fit {
+    Ok(Fit {
         clusters: clusters.into_iter().flatten().collect(),
         inertia: squares.into_iter().map(f64::from).sum::<f64>() - explained,
-    }
+    })
 }
 
 #[cfg(test)]
@@ -151,7 +158,7 @@ mod tests {
         let points = blobs(12, 60, 9, 1.0);
         let labels = Labels::new((0..720).map(|row| (row < 120 && row % 12 < 4).then_some(row % 12)).collect(), 4);
         for labels in [None, Some(&labels)] {
-            let fit = kmeans(&points, labels, 12, &mut seeded(0, "test"));
+            let fit = kmeans(&points, labels, 12, &mut seeded(0, "test"), &Device::Cpu).unwrap();
             let members = |k: usize| points.select(&(0..720).filter(|&row| fit.clusters[row] == k).collect::<Vec<_>>());
             let means: Vec<Vec<f32>> = (0..12).map(|k| members(k).mean()).collect();
             let distance =

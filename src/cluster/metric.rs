@@ -23,11 +23,9 @@ pub struct Metric {
 }
 
 fn centred(points: &Rows, mean: &[f32]) -> Rows {
-    let mut centred = points.clone();
-    for row in centred.values.chunks_exact_mut(mean.len()) {
-        row.iter_mut().zip(mean).for_each(|(value, mean)| *value -= mean);
-    }
-    centred
+    Rows::build(points.len(), points.width, |i, row| {
+        row.iter_mut().zip(points.row(i)).zip(mean).for_each(|((centred, value), mean)| *centred = value - mean);
+    })
 }
 
 fn times(a: &Rows, b: &Rows) -> Rows {
@@ -112,7 +110,11 @@ mod tests {
             }
             let labels = Labels::new((0..240).map(|row| Some(row % 6).filter(|&class| class < 3)).collect(), 3);
             let strays = |points: &Rows| {
-                let lists = nearest_neighbours(points, 10).into_iter().enumerate().filter(|(row, _)| row % 6 >= 3);
+                let lists = nearest_neighbours(points, 10, &Device::Cpu)
+                    .unwrap()
+                    .into_iter()
+                    .enumerate()
+                    .filter(|(row, _)| row % 6 >= 3);
                 lists.map(|(row, list)| list.iter().filter(|&other| other % 6 != row % 6).count()).sum::<usize>()
             };
             let (before, after) = (strays(&points), strays(&Metric::fit(&points, &labels).apply(&points)));

@@ -14,13 +14,14 @@ pub mod survey;
 pub mod ward;
 
 use anyhow::{Result, ensure};
+use candle_core::Device;
 
 pub(crate) use guided::neighbour_count;
 pub use labels::Labels;
 pub use matching::{Table, best_matching};
 pub use metric::Metric;
 pub use neighbours::nearest_neighbours;
-pub(crate) use neighbours::{distinct_neighbours, map_products};
+pub(crate) use neighbours::{ON_CPU, distinct_neighbours, map_products};
 pub(crate) use prototypes::ordered_centroids;
 pub use prototypes::{Choice, centroids, choose_prototypes, clusters_to_prototypes, known_first, nearest_prototypes};
 
@@ -30,13 +31,15 @@ use crate::kernels::seeded;
 
 /// How to partition some rows.
 #[derive(Clone, Copy, Debug)]
-pub struct Clustering {
+pub struct Clustering<'a> {
     pub clusterer: Clusterer,
     pub count: usize,
     pub seed: u32,
+    /// Where the large products are taken.
+    pub device: &'a Device,
 }
 
-impl Clustering {
+impl Clustering<'_> {
     /// The metric that this clusterer wants its points in, if any.
     pub fn metric(self, points: &Rows, labels: &Labels) -> Option<Metric> {
         (self.clusterer == Clusterer::Guided).then(|| Metric::fit(points, labels))
@@ -58,22 +61,22 @@ impl Clustering {
     }
 
     fn partition_all(self, points: &Rows, labels: &Labels) -> Result<Vec<usize>> {
-        let (count, rng) = (self.count, &mut seeded(self.seed, "clustering"));
+        let (count, device, rng) = (self.count, self.device, &mut seeded(self.seed, "clustering"));
         ensure!(
             (labels.known.max(1)..=points.len()).contains(&count),
             "cannot make {count} clusters of {} rows with {} known classes",
             points.len(),
             labels.known
         );
-        ensure!(points.values.iter().all(|value| value.is_finite()), "cannot cluster values that are not finite");
+        ensure!(points.is_finite(), "cannot cluster values that are not finite");
         let mut clusters = match self.clusterer {
-            Clusterer::Guided => guided::Guide::new(points, labels, count).partition(points, labels, count),
-            Clusterer::Ward => ward::Tree::build(points)?.cut(count),
-            Clusterer::SemiWard => ward::Tree::from_classes(points, labels).cut(count),
-            Clusterer::Kmeans => kmeans::kmeans(points, None, count, rng).clusters,
-            Clusterer::SemiKmeans => kmeans::kmeans(points, Some(labels), count, rng).clusters,
-            Clusterer::Gmm => gmm::gmm(points, count, rng),
-            Clusterer::Spectral => spectral::spectral(points, count, rng),
+            Clusterer::Guided => guided::Guide::new(points, labels, count, device)?.partition(points, labels, count)?,
+            Clusterer::Ward => ward::Tree::build(points, device)?.cut(count),
+            Clusterer::SemiWard => ward::Tree::from_classes(points, labels, device)?.cut(count),
+            Clusterer::Kmeans => kmeans::kmeans(points, None, count, rng, device)?.clusters,
+            Clusterer::SemiKmeans => kmeans::kmeans(points, Some(labels), count, rng, device)?.clusters,
+            Clusterer::Gmm => gmm::gmm(points, count, rng, device)?,
+            Clusterer::Spectral => spectral::spectral(points, count, rng, device)?,
         };
         // An empty cluster has no centroid, so it takes a row from one that can spare it.
         let mut sizes = vec![0; count];
@@ -97,10 +100,32 @@ mod tests {
         // Blob 0 is labelled as two classes, of which the first is absent.
         let of_row = (0..90).map(|row| (row % 3 == 0 && row < 60).then_some(row % 2)).collect();
         let (points, labels) = (testing::blobs(3, 30, 8, 0.1), Labels { absent: vec![0], ..Labels::new(of_row, 2) });
-        let clusters =
-            Clustering { clusterer: Clusterer::Guided, count: 4, seed: 0 }.partition(&points, &labels).unwrap();
+        let clusters = Clustering { clusterer: Clusterer::Guided, count: 4, seed: 0, device: &Device::Cpu }
+            .partition(&points, &labels)
+            .unwrap();
         assert!((0..90).all(|row| (clusters[row] == 3) == (labels.of_row[row] == Some(0))));
         assert!((60..90).all(|row| clusters[row] == clusters[3 + row % 3]));
+    }
+
+    #[cfg(feature = "cuda")]
+    #[test]
+    fn on_cuda_every_clusterer_gives_the_cpus_partition_and_ward_its_merges() -> Result<()> {
+        use Clusterer::*;
+        let (engine, points) =
+            (crate::kernels::testing::gpu(crate::config::Precision::F16), testing::blobs(7, 79, 21, 0.6));
+        let labels = Labels::new((0..553).map(|row| (row < 140 && row % 7 < 3).then_some(row % 7)).collect(), 3);
+        for clusterer in [Guided, Ward, SemiWard, Kmeans, SemiKmeans, Gmm, Spectral] {
+            let on = |device| Clustering { clusterer, count: 7, seed: 0, device }.partition(&points, &labels);
+            assert_eq!(on(&engine.device)?, on(&Device::Cpu)?, "{clusterer:?}");
+        }
+        // Near-copies that f32 cannot tell apart need the long lists, which take several passes.
+        let mut close = points.select(&Vec::from_iter((0..200).map(|row| row % 2)));
+        close.values.iter_mut().zip(&points.values).for_each(|(value, noise)| *value += 1e-5 * noise);
+        for points in [points, close] {
+            let merges = |device| ward::Tree::by_reciprocal_neighbours(&points, device).map(|tree| tree.merges);
+            assert_eq!(merges(&engine.device)?, merges(&Device::Cpu)?);
+        }
+        Ok(())
     }
 
     #[test]
@@ -120,7 +145,8 @@ mod tests {
                 (testing::blobs(7, 1, 4, 1.0), 7),
             ] {
                 let labels = Labels::new((0..points.len()).map(|row| (row == 0).then_some(0)).collect(), 1);
-                let clusters = Clustering { clusterer, count, seed: 0 }.partition(&points, &labels).unwrap();
+                let clusters =
+                    Clustering { clusterer, count, seed: 0, device: &Device::Cpu }.partition(&points, &labels).unwrap();
                 assert!(
                     clusters.len() == points.len() && (0..count).all(|cluster| clusters.contains(&cluster)),
                     "{clusterer:?}"

@@ -2,15 +2,19 @@
 
 use std::sync::Mutex;
 
+use anyhow::Result;
+use candle_core::Device;
 use rayon::prelude::*;
 
 use super::metric::residuals;
 use super::{Labels, Rows};
-use crate::kernels::{Operand, product, vectorised};
+use crate::kernels::{Operand, Resident, product, vectorised};
 
 /// Rows and columns of a tile, chosen so that it stays in a core's own cache.
 const TILE: usize = 384;
 const LANES: usize = 16;
+/// Why a search among a few rows, which stays on the CPU, is not checked.
+pub const ON_CPU: &str = "only a GPU's search can fail";
 
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
 pub struct Candidate {
@@ -28,29 +32,51 @@ pub struct Field {
     inverse_sizes: Vec<f32>,
     /// A pair that costs less is listed only for want of any other.
     least: f32,
+    mirror: Option<Mirror>,
+}
+
+/// A field's points on a GPU, and those that have changed since it last saw them.
+struct Mirror {
+    resident: Resident,
+    changed: Vec<usize>,
+}
+
+/// Writes `point` less `origin` to `row`, and returns what a [`Field`] keeps as its squared length.
+fn place<T: Copy + Into<f64>>(point: &[T], origin: &[f32], row: &mut [f32]) -> f32 {
+    for ((value, &exact), &origin) in row.iter_mut().zip(point).zip(origin) {
+        *value = (exact.into() - f64::from(origin)) as f32;
+    }
+    let mut lanes = [0f64; LANES];
+    for chunk in row.chunks(LANES) {
+        lanes.iter_mut().zip(chunk).for_each(|(sum, &value)| *sum += f64::from(value).powi(2));
+    }
+    // An f32 dot product is off by at most half an epsilon a term, in whatever order it is summed; the 32 covers every
+    // other rounding.
+    let slack = (row.len() + 32) as f64 * f64::from(f32::EPSILON) / 2.0;
+    (lanes.iter().sum::<f64>() * (1.0 - slack)) as f32
 }
 
 impl Field {
-    /// Room for `count` points. Rounding grows with the distance from `origin`, so that should be their mean.
-    pub fn new(count: usize, origin: Vec<f32>) -> Self {
-        let points = Rows { values: vec![0.0; count * origin.len()], width: origin.len() };
-        Self { points, origin, squares: vec![0.0; count], inverse_sizes: vec![0.0; count], least: f32::NEG_INFINITY }
+    /// `point` gives each of `count` points with its size. Rounding grows with the distance from `origin`, so that
+    /// should be their mean.
+    pub fn new<'a, T: Copy + Into<f64> + 'a>(
+        count: usize,
+        origin: Vec<f32>,
+        device: &Device,
+        point: impl Fn(usize) -> (&'a [T], f64) + Sync,
+    ) -> Result<Self> {
+        let mut points = Rows { values: vec![0.0; count * origin.len()], width: origin.len() };
+        let terms = |(i, row): (usize, &mut [f32])| (place(point(i).0, &origin, row), point(i).1.recip() as f32);
+        let (squares, inverse_sizes) = points.par_iter_mut().enumerate().map(terms).unzip();
+        let mirror = Resident::new(&points, device)?.map(|resident| Mirror { resident, changed: Vec::new() });
+        Ok(Self { points, origin, squares, inverse_sizes, least: f32::NEG_INFINITY, mirror })
     }
 
-    pub fn set<T: Copy + Into<f64>>(&mut self, index: usize, point: &[T], size: f64) {
+    pub fn set(&mut self, index: usize, point: &[f64], size: f64) {
         let width = self.points.width;
-        let row = &mut self.points.values[index * width..][..width];
-        for ((value, &exact), &origin) in row.iter_mut().zip(point).zip(&self.origin) {
-            *value = (exact.into() - f64::from(origin)) as f32;
-        }
-        let mut lanes = [0f64; LANES];
-        for chunk in row.chunks(LANES) {
-            lanes.iter_mut().zip(chunk).for_each(|(sum, &value)| *sum += f64::from(value).powi(2));
-        }
-        // An f32 dot product is off by at most half an epsilon a term; the 32 covers every other rounding.
-        let slack = (width + 32) as f64 * f64::from(f32::EPSILON) / 2.0;
-        self.squares[index] = (lanes.iter().sum::<f64>() * (1.0 - slack)) as f32;
+        self.squares[index] = place(point, &self.origin, &mut self.points.values[index * width..][..width]);
         self.inverse_sizes[index] = size.recip() as f32;
+        self.mirror.iter_mut().for_each(|mirror| mirror.changed.push(index));
     }
 
     /// Removes a point by moving the last one into its place.
@@ -60,10 +86,35 @@ impl Field {
         self.points.values.truncate(last * width);
         self.squares.swap_remove(index);
         self.inverse_sizes.swap_remove(index);
+        self.mirror.iter_mut().for_each(|mirror| mirror.changed.push(index));
     }
 
-    /// Every point's `k` cheapest partners, cheapest first. Each pair is computed once.
-    pub fn search_all(&self, k: usize) -> Vec<Vec<Candidate>> {
+    /// The `k` cheapest partners of the points `queries`, cheapest first. If those are all points, they are in order.
+    pub fn search(&mut self, queries: &[usize], k: usize) -> Result<Vec<Vec<Candidate>>> {
+        let (count, k) = (self.points.len(), k.min(self.points.len().saturating_sub(1)));
+        if k == 0 {
+            return Ok(vec![Vec::new(); queries.len()]);
+        }
+        let Some(Mirror { resident, changed }) = &mut self.mirror else {
+            return Ok(if queries.len() == count { self.search_all(k) } else { self.search_some(queries, k) });
+        };
+        changed.retain(|&index| index < count);
+        changed.sort_unstable();
+        changed.dedup();
+        if !changed.is_empty() {
+            resident.replace(changed, &self.points.select(changed))?;
+            changed.clear();
+        }
+        let terms: Vec<[f32; 2]> = self.squares.iter().zip(&self.inverse_sizes).map(|(&a, &b)| [a, b]).collect();
+        let found = resident.cheapest(queries, &terms, self.least, k)?;
+        Ok(found
+            .chunks(k)
+            .map(|list| list.iter().map(|&(floor, index)| Candidate { floor, index }).collect())
+            .collect())
+    }
+
+    /// Each pair is computed once.
+    fn search_all(&self, k: usize) -> Vec<Vec<Candidate>> {
         let indices: Vec<usize> = (0..self.points.len()).collect();
         let blocks: Vec<_> = indices.chunks(TILE).map(|block| Mutex::new(Shortlists::new(block, k))).collect();
         let lock = |block: usize| blocks[block].lock().expect("no thread panics while it holds a block");
@@ -76,8 +127,7 @@ impl Field {
         (0..blocks.len()).flat_map(|block| std::mem::take(&mut lock(block).lists)).collect()
     }
 
-    /// The `k` cheapest partners of the points `queries`, cheapest first.
-    pub fn search(&self, queries: &[usize], k: usize) -> Vec<Vec<Candidate>> {
+    fn search_some(&self, queries: &[usize], k: usize) -> Vec<Vec<Candidate>> {
         let share = queries.len().div_ceil(rayon::current_num_threads()).clamp(2 * LANES, TILE);
         let search = |queries: &[usize]| {
             let mut found = Shortlists::new(queries, k);
@@ -178,15 +228,51 @@ pub fn map_products<T: Send>(points: &Rows, others: &Rows, each: impl Fn(usize, 
     points.values.par_chunks(TILE * points.width).enumerate().flat_map_iter(tile).collect()
 }
 
+/// Points that many products are taken with. A GPU is sent them once.
+pub struct Multiplied<'a> {
+    pub points: &'a Rows,
+    resident: Option<Resident>,
+}
+
+impl<'a> Multiplied<'a> {
+    pub fn new(points: &'a Rows, device: &Device) -> Result<Self> {
+        Ok(Self { points, resident: Resident::new(points, device)? })
+    }
+
+    /// [`map_products`] for some `rows`, which ascend.
+    pub fn map<T: Send>(
+        &self,
+        rows: &[usize],
+        others: &Rows,
+        each: impl Fn(usize, &[f32]) -> T + Sync,
+    ) -> Result<Vec<T>> {
+        let mut found = Vec::with_capacity(rows.len());
+        match &self.resident {
+            None if rows.len() == self.points.len() => return Ok(map_products(self.points, others, each)),
+            None => rows.chunks(1 << 12).for_each(|rows| {
+                found.extend(map_products(&self.points.select(rows), others, |i, dots| each(rows[i], dots)));
+            }),
+            Some(resident) => {
+                for rows in rows.chunks(((1 << 22) / others.len()).clamp(1, 1 << 15)) {
+                    let dots = resident.products(rows, others)?;
+                    let rows = rows.par_iter().zip(dots.par_chunks(others.len())).with_min_len(TILE);
+                    found.par_extend(rows.map(|(&row, dots)| each(row, dots)));
+                }
+            }
+        }
+        Ok(found)
+    }
+}
+
 /// Each row's `k` nearest other rows, nearest first.
-pub fn nearest_neighbours(points: &Rows, k: usize) -> Vec<Vec<usize>> {
-    neighbours_beyond(points, k, f32::NEG_INFINITY)
+pub fn nearest_neighbours(points: &Rows, k: usize, device: &Device) -> Result<Vec<Vec<usize>>> {
+    neighbours_beyond(points, k, f32::NEG_INFINITY, device)
 }
 
 /// The same, but passing over near-copies, a burst of which would fill a list and say nothing about the class. Two
 /// rows are near-copies if they are far closer than two labelled rows of one class are on average.
-pub fn distinct_neighbours(points: &Rows, labels: &Labels, k: usize) -> Vec<Vec<usize>> {
-    neighbours_beyond(points, k, copy_cost(points, labels))
+pub fn distinct_neighbours(points: &Rows, labels: &Labels, k: usize, device: &Device) -> Result<Vec<Vec<usize>>> {
+    neighbours_beyond(points, k, copy_cost(points, labels), device)
 }
 
 /// Half of the squared distance under which two rows are near-copies.
@@ -196,10 +282,10 @@ pub(super) fn copy_cost(points: &Rows, labels: &Labels) -> f32 {
     SHARE_OF_VARIANCE * residuals.iter().map(squared_length).sum::<f32>() / freedom.max(1) as f32
 }
 
-pub(super) fn neighbours_beyond(points: &Rows, k: usize, least: f32) -> Vec<Vec<usize>> {
-    let mut field = Field { least, ..Field::new(points.len(), points.mean()) };
-    points.iter().enumerate().for_each(|(i, point)| field.set(i, point, 1.0));
-    field.search_all(k).into_iter().map(|list| list.iter().map(|other| other.index as usize).collect()).collect()
+pub(super) fn neighbours_beyond(points: &Rows, k: usize, least: f32, device: &Device) -> Result<Vec<Vec<usize>>> {
+    let field = Field::new(points.len(), points.mean(), device, |i| (points.row(i), 1.0))?;
+    let lists = Field { least, ..field }.search(&Vec::from_iter(0..points.len()), k)?;
+    Ok(lists.into_iter().map(|list| list.iter().map(|other| other.index as usize).collect()).collect())
 }
 
 #[cfg(test)]
@@ -211,14 +297,18 @@ mod tests {
     fn a_burst_of_copies_does_not_fill_a_list() {
         let points = blobs(3, 20, 32, 0.5).select(&(0..60).chain([0; 30]).collect::<Vec<_>>());
         let labels = Labels::new((0..90).map(|row| (row < 60).then_some(row % 3)).collect(), 3);
-        assert!(nearest_neighbours(&points, 5)[0].iter().all(|&other| other >= 60));
-        assert!(distinct_neighbours(&points, &labels, 5)[0].iter().all(|&other| other < 60 && other % 3 == 0));
+        assert!(nearest_neighbours(&points, 5, &Device::Cpu).unwrap()[0].iter().all(|&other| other >= 60));
+        assert!(
+            distinct_neighbours(&points, &labels, 5, &Device::Cpu).unwrap()[0]
+                .iter()
+                .all(|&other| other < 60 && other % 3 == 0)
+        );
     }
 
     #[test]
     fn neighbours_equal_a_full_sort() {
         let points = blobs(9, 100, 21, 1.0);
-        for (row, found) in nearest_neighbours(&points, 5).into_iter().enumerate() {
+        for (row, found) in nearest_neighbours(&points, 5, &Device::Cpu).unwrap().into_iter().enumerate() {
             let distance =
                 |other: usize| points.row(row).iter().zip(points.row(other)).map(|(a, b)| (a - b).powi(2)).sum();
             let mut sorted: Vec<f32> = (0..900).filter(|&other| other != row).map(distance).collect();

@@ -3,9 +3,10 @@
 //! Labels fall all over their class. So a large branch of its cluster that next to none fell on is something else,
 //! however alike it looks.
 
+use candle_core::Device;
 use rayon::prelude::*;
 
-use super::neighbours::copy_cost;
+use super::neighbours::{ON_CPU, copy_cost};
 use super::ward::Tree;
 use super::{Labels, Rows};
 
@@ -59,7 +60,7 @@ fn barest(points: &Rows, labels: &Labels, members: &[usize], copy_cost: f64) -> 
     if members.len() < LEAST_EVIDENCE as usize {
         return None;
     }
-    let tree = Tree::by_reciprocal_neighbours(&points.select(members));
+    let tree = Tree::by_reciprocal_neighbours(&points.select(members), &Device::Cpu).expect(ON_CPU);
     let branches = tree.fold(members.iter().map(leaf).collect(), |a, b, cost| a.joined(b, cost, copy_cost));
     let whole = *branches.last()?;
     let bare = branches.iter().enumerate().filter(|(_, branch)| branch.share() < MOST_LABELLED * whole.share());

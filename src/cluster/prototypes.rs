@@ -89,7 +89,7 @@ mod tests {
         // Blobs 3 and 1 are the known classes 0 and 1.
         let of_row = (0..100).map(|row| [3, 1].iter().position(|&blob| row < 50 && blob == row % 5)).collect();
         let prototypes = clusters_to_prototypes(
-            Clustering { clusterer: Clusterer::Ward, count: 5, seed: 0 },
+            Clustering { clusterer: Clusterer::Ward, count: 5, seed: 0, device: &candle_core::Device::Cpu },
             &points,
             &Labels::new(of_row, 2),
         )

@@ -1,5 +1,7 @@
 //! Spectral clustering: k-means on the leading eigenvectors of the normalised neighbour graph.
 
+use anyhow::Result;
+use candle_core::Device;
 use nalgebra::DMatrix;
 use rand::Rng as _;
 use rayon::prelude::*;
@@ -22,9 +24,9 @@ struct Graph {
 }
 
 impl Graph {
-    fn of(points: &Rows) -> Self {
+    fn of(points: &Rows, device: &Device) -> Result<Self> {
         let mut links = vec![Vec::new(); points.len()];
-        for (row, neighbours) in nearest_neighbours(points, NEIGHBOURS).into_iter().enumerate() {
+        for (row, neighbours) in nearest_neighbours(points, NEIGHBOURS, device)?.into_iter().enumerate() {
             neighbours.iter().for_each(|&other| links[other].push(row));
             links[row].extend(neighbours);
         }
@@ -33,7 +35,7 @@ impl Graph {
             links.sort_unstable();
             links.chunk_by(usize::eq).map(|run| (run[0], run.len() as f32 * scales[row] * scales[run[0]])).collect()
         };
-        Self { edges: links.into_iter().enumerate().map(weigh).collect(), scales }
+        Ok(Self { edges: links.into_iter().enumerate().map(weigh).collect(), scales })
     }
 
     /// `out = gain A x + shift x + keep out`.
@@ -101,14 +103,14 @@ impl Graph {
     }
 }
 
-pub fn spectral(points: &Rows, count: usize, rng: &mut Rng) -> Vec<usize> {
-    let graph = Graph::of(points);
+pub fn spectral(points: &Rows, count: usize, rng: &mut Rng, device: &Device) -> Result<Vec<usize>> {
+    let graph = Graph::of(points, device)?;
     let (vectors, _) = graph.leading(count, rng);
     let values =
         vectors.iter().zip(&graph.scales).flat_map(|(row, scale)| row[..count].iter().map(move |value| value * scale));
     let embedded = Rows { values: values.collect(), width: count };
-    let fits = (0..RESTARTS).map(|_| kmeans(&embedded, None, count, rng));
-    fits.min_by(|a, b| a.inertia.total_cmp(&b.inertia)).expect("there are restarts").clusters
+    let fits = (0..RESTARTS).map(|_| kmeans(&embedded, None, count, rng, device)).collect::<Result<Vec<_>>>()?;
+    Ok(fits.into_iter().min_by(|a, b| a.inertia.total_cmp(&b.inertia)).expect("there are restarts").clusters)
 }
 
 #[cfg(test)]
@@ -119,7 +121,7 @@ mod tests {
 
     #[test]
     fn eigenvalues_equal_a_dense_solvers() {
-        let graph = Graph::of(&blobs(6, 30, 10, 1.0));
+        let graph = Graph::of(&blobs(6, 30, 10, 1.0), &Device::Cpu).unwrap();
         let dense = DMatrix::from_fn(180, 180, |i, j| {
             graph.edges[i].iter().find(|edge| edge.0 == j).map_or(0.0, |edge| f64::from(edge.1))
         });
@@ -133,8 +135,13 @@ mod tests {
     fn it_separates_two_rings() {
         let point =
             |i: usize| [(i as f32 / 32.0).cos(), (i as f32 / 32.0).sin()].map(|value| value * (1 + i % 2) as f32);
-        let clusters =
-            spectral(&Rows { values: (0..200).flat_map(point).collect(), width: 2 }, 2, &mut seeded(0, "test"));
+        let clusters = spectral(
+            &Rows { values: (0..200).flat_map(point).collect(), width: 2 },
+            2,
+            &mut seeded(0, "test"),
+            &Device::Cpu,
+        )
+        .unwrap();
         assert!((0..200).all(|row| (clusters[row] == clusters[0]) == (row % 2 == 0)));
     }
 }

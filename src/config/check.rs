@@ -51,6 +51,7 @@ impl Settings {
                 "`{key}` is {value}, over the limit of {MOST_CLASSES} classes"
             );
         }
+        ensure!(matches!(self.memory.bits, Auto::Auto | Auto::Is(8 | 16)), "`memory.bits` must be 16, 8 or \"auto\"");
         ensure!(
             self.survey.absent != Auto::Is(AbsentRule::Quantile) || self.finetune.method == Method::Sepnet,
             "survey.absent = \"quantile\" is part of SEPNet; set finetune.method=sepnet, or leave it \"auto\""

@@ -37,6 +37,7 @@ pub struct Settings {
     pub simgcd: Simgcd,
     pub cluster: Cluster,
     pub cache: Cache,
+    pub memory: Memory,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -181,7 +182,7 @@ pub enum Fit {
     Pad,
 }
 
-/// The arithmetic of the frozen blocks. What is trained stays in f32.
+/// The arithmetic of the frozen blocks. What trains has weights in f32.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Precision {
@@ -293,4 +294,15 @@ impl ClusterMethod {
 #[serde(default)]
 pub struct Cache {
     pub max_size: Auto<ByteSize>,
+}
+
+/// What a run on a GPU may use for its tokens.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Memory {
+    pub gpu: Auto<ByteSize>,
+    /// For the part of a bank that the GPU has no room for.
+    pub host: Auto<ByteSize>,
+    /// Of each value in the bank: 16 or 8.
+    pub bits: Auto<usize>,
 }

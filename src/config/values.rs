@@ -70,6 +70,13 @@ pub enum DeviceChoice {
     Cuda(usize),
 }
 
+impl DeviceChoice {
+    /// What a result depends on: one GPU computes as another does.
+    pub fn kind(self) -> &'static str {
+        if self == Self::Cpu { "cpu" } else { "cuda" }
+    }
+}
+
 impl TryFrom<String> for DeviceChoice {
     type Error = &'static str;
 
@@ -112,6 +119,11 @@ pub enum Views {
 }
 
 impl Views {
+    /// How many views training draws from.
+    pub fn drawn(self) -> usize {
+        if self == Self::Fresh { 1 << 30 } else { self.stored() }
+    }
+
     /// How many views the bank holds. The centre is always one.
     pub fn stored(self) -> usize {
         match self {

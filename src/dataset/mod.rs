@@ -19,6 +19,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
 use arrow_array::{ArrayRef, StringArray};
+use rayon::prelude::*;
 
 pub use label_file::Provenance;
 pub use sheet::csv_cell;
@@ -171,6 +172,14 @@ impl Dataset {
         arrow_cast::display::array_value_to_string(&self.ids, row).unwrap_or_else(|_| format!("row {row}"))
     }
 
+    /// For rows that have been read before.
+    pub fn expect_none(&self, failed: &Failures) -> Result<()> {
+        match failed.iter().min() {
+            Some((&row, reason)) => bail!("{:?} could be read before, but now: {reason}", self.id(row)),
+            None => Ok(()),
+        }
+    }
+
     /// A row's own file, if the source is a folder.
     pub fn file(&self, row: usize) -> Option<&std::path::Path> {
         match &self.origin {
@@ -181,18 +190,25 @@ impl Dataset {
 
     /// Visits the contents of `rows`, which ascend. Contents that are not the listed ones stop it.
     pub fn read(&self, rows: &[usize], mut visit: impl FnMut(usize, Content) -> Result<()>) -> Result<()> {
-        let mut checked = |row: usize, content: Content| {
+        let hashed = |row: usize, content: Content| (row, digest_of(&content), content);
+        let mut checked = |(row, digest, content): (usize, Digest, Content)| {
             ensure!(
-                digest_of(&content) == self.digests[row],
+                digest == self.digests[row],
                 "{:?} changed during the run; run again to pick that up",
                 self.id(row)
             );
             visit(row, content)
         };
+        let mut on_all_cores = |content: &(dyn Fn(usize) -> Content + Sync)| {
+            rows.chunks(8 * rayon::current_num_threads()).try_for_each(|rows| {
+                let read: Vec<_> = rows.par_iter().map(|&row| hashed(row, content(row))).collect();
+                read.into_iter().try_for_each(&mut checked)
+            })
+        };
         match &self.origin {
-            Origin::Files(paths) => rows.iter().try_for_each(|&row| checked(row, read_file(&paths[row]))),
-            Origin::Memory(images) => rows.iter().try_for_each(|&row| checked(row, Ok(images[row].clone()))),
-            Origin::Tables(cells) => cells.read(rows, &mut checked),
+            Origin::Files(paths) => on_all_cores(&|row| read_file(&paths[row])),
+            Origin::Memory(images) => on_all_cores(&|row| Ok(images[row].clone())),
+            Origin::Tables(cells) => cells.read(rows, &mut |row, content| checked(hashed(row, content))),
         }
     }
 }

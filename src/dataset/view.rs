@@ -1,17 +1,13 @@
 //! The square of pixels that the model sees of an image.
 
 use anyhow::Result;
-use fast_image_resize::images::{CroppedImageMut, Image, ImageRef};
-use fast_image_resize::{FilterType, PixelType, ResizeAlg, ResizeOptions, Resizer};
 use rand::Rng;
 
 use super::decode::decode;
 use crate::config::Fit;
-use crate::kernels::seeded;
+use crate::kernels::{Picture, Span, seeded};
 use crate::store::Digest;
 
-/// ImageNet's mean colour, which the model sees as zero.
-const PADDING: [u8; 3] = [124, 116, 104];
 /// A JPEG is decoded at no less than this multiple of the size that it is resized to.
 const OVERSAMPLING: usize = 2;
 
@@ -24,57 +20,37 @@ pub struct View {
     pub seed: u32,
 }
 
-/// Along one side: which pixels of the resized image are seen, and where in the view they go.
-struct Span {
-    from: usize,
-    to: usize,
-    len: usize,
-}
-
 impl View {
     /// The side that an image is resized to before cropping: 256 for a view of 224.
     fn frame(self) -> usize {
         if self.fit == Fit::Pad && self.number == 0 { self.size } else { self.size * 8 / 7 }
     }
 
-    fn span(self, resized: usize, rng: &mut impl Rng) -> Span {
+    /// Along one side: where what is seen starts in the resized image and in the view, and how long it is.
+    fn seen(self, resized: usize, rng: &mut impl Rng) -> [usize; 3] {
         let (room, len) = (resized.abs_diff(self.size), resized.min(self.size));
         // The centre rounds as torchvision's does. One pixel to the side is a cosine of only 0.99.
         let offset =
             if self.number == 0 { (room as f64 / 2.0).round_ties_even() as usize } else { rng.random_range(0..=room) };
-        if resized > self.size { Span { from: offset, to: 0, len } } else { Span { from: 0, to: offset, len } }
+        if resized > self.size { [offset, 0, len] } else { [0, offset, len] }
     }
 
-    /// `size` x `size` RGB pixels of the image in `bytes`.
-    pub fn render(self, bytes: &[u8], digest: Digest) -> Result<Vec<u8>> {
-        let picture = decode(bytes, OVERSAMPLING * self.frame())?;
-        let (width, height) = picture.size;
+    /// This view of the image in `bytes`, prepared for a CPU or a GPU.
+    pub fn picture(self, bytes: &[u8], digest: Digest, on_cpu: bool) -> Result<Picture> {
+        let decoded = decode(bytes, OVERSAMPLING * self.frame())?;
+        let (width, height) = decoded.size;
         let fitted = if self.fit == Fit::Crop { width.min(height) } else { width.max(height) };
         let mut rng = seeded(self.seed, format!("view {} of {digest}", self.number));
         // Only the part that is seen is resized. The filter still reads past its edges, as if all had been.
-        let [(x, left, across), (y, top, down)] = [width, height].map(|side| {
+        let spans = [(width, decoded.pixels.width()), (height, decoded.pixels.height())].map(|(side, size)| {
             let resized = (side * self.frame() / fitted).max(1);
-            let (span, extent) = (self.span(resized, &mut rng), side as f64 / picture.shrunk_by as f64);
-            let start = span.from as f64 * extent / resized as f64;
-            let len = (span.len as f64 * extent / resized as f64).min((extent - start).next_down());
-            (span, start, len)
+            let ([from, to, len], whole) = (self.seen(resized, &mut rng), side as f64 / decoded.shrunk_by as f64);
+            let start = from as f64 * whole / resized as f64;
+            let extent = (len as f64 * whole / resized as f64).min((whole - start).next_down());
+            Span { size: size as usize, start, extent, to, len }
         });
-
-        let source = ImageRef::new(picture.pixels.width(), picture.pixels.height(), &picture.pixels, PixelType::U8x3)?;
-        let mut view =
-            Image::from_vec_u8(self.size as u32, self.size as u32, PADDING.repeat(self.size.pow(2)), PixelType::U8x3)?;
-        let mut target = CroppedImageMut::new(&mut view, x.to as u32, y.to as u32, x.len as u32, y.len as u32)?;
-        // Catmull-Rom is Pillow's bicubic.
-        let options = ResizeOptions::new()
-            .resize_alg(ResizeAlg::Convolution(FilterType::CatmullRom))
-            .crop(left, top, across, down);
-        Resizer::new().resize(&source, &mut target, &options)?;
-
-        let mut pixels = view.into_vec();
-        if self.number % 2 == 1 {
-            pixels.as_chunks_mut::<3>().0.chunks_exact_mut(self.size).for_each(<[_]>::reverse);
-        }
-        Ok(pixels)
+        Picture { pixels: decoded.pixels.into_raw(), spans, mirrored: self.number % 2 == 1, side: self.size }
+            .prepared(on_cpu)
     }
 }
 
@@ -90,8 +66,8 @@ mod tests {
         RgbImage::from_fn(width, height, |x, y| Rgb([x as u8, y as u8, 0]))
             .write_to(&mut bytes, ImageFormat::Png)
             .unwrap();
-        let pixels = View { size: 28, fit, number, seed }.render(bytes.get_ref(), Digest::of(bytes.get_ref())).unwrap();
-        pixels.as_chunks().0.to_vec()
+        let picture = View { size: 28, fit, number, seed }.picture(bytes.get_ref(), Digest::of(bytes.get_ref()), true);
+        picture.unwrap().pixels.as_chunks().0.to_vec()
     }
 
     #[test]
@@ -106,7 +82,7 @@ mod tests {
     #[test]
     fn padding_keeps_the_whole_frame() {
         let pixels = view(28, 14, Fit::Pad, 0, 0);
-        assert_eq!((pixels[0], pixels[7 * 28], pixels[21 * 28 - 1]), (PADDING, [0, 0, 0], [27, 13, 0]));
+        assert_eq!((pixels[0], pixels[7 * 28], pixels[21 * 28 - 1]), ([124, 116, 104], [0, 0, 0], [27, 13, 0]));
     }
 
     #[test]

@@ -1,59 +1,65 @@
-//! Multi-head self-attention.
+//! Multi-head self-attention, for all tokens or for the CLS row alone.
 
-use candle_core::{Device, Result, Tensor};
-use rayon::prelude::*;
-use rten_simd::SimdOp;
-use rten_vecmath::Softmax;
+use candle_core::{Result, Tensor};
 
-use super::bf16::Bf16Weights;
-use super::{Operand, composed, is_frozen_on_cpu, product, with_values};
+use super::{Gathered, Gpu, composed, cpu, dots, matmul, select_rows, standardise};
 use crate::config::Precision;
 
 /// From queries, keys and values side by side, `(images, tokens, 3 * width)`, to `(images, tokens, width)`.
-/// Under any `precision` but f32, a CPU that has bf16 multiplies in that.
 pub fn attention(qkv: &Tensor, heads: usize, precision: Precision) -> Result<Tensor> {
-    if !is_frozen_on_cpu(qkv) {
-        return composed::attention(qkv, heads);
+    match Gpu::of(qkv) {
+        Some(gpu) if precision != Precision::F32 => gpu.attention(qkv, heads),
+        None if cpu::takes_frozen(qkv) => cpu::attention::attention(qkv, heads, precision),
+        _ => composed::attention(qkv, heads),
     }
-    let (images, tokens, triple) = qkv.dims3()?;
-    let (width, head_width) = (triple / 3, triple / 3 / heads);
-    let scale = (head_width as f32).sqrt().recip();
-    let mut out = vec![0f32; images * tokens * width];
-    with_values(qkv, |qkv| {
-        out.par_chunks_mut(tokens * width).zip(qkv.par_chunks(tokens * triple)).for_each(|(out, qkv)| {
-            let mut queries = vec![0f32; tokens * head_width];
-            for head in (0..width).step_by(head_width) {
-                let part = |i: usize| Operand::strided(&qkv[i * width + head..], [tokens, head_width], [triple, 1]);
-                for (query, row) in queries.chunks_exact_mut(head_width).zip(qkv.chunks_exact(triple)) {
-                    query.iter_mut().zip(&row[head..]).for_each(|(query, value)| *query = value * scale);
-                }
-                let rows = |i: usize| qkv.chunks_exact(triple).map(move |row| &row[i * width + head..][..head_width]);
-                let rounded = (precision != Precision::F32).then(|| {
-                    Bf16Weights::from_rows(rows(1), head_width)
-                        .zip(Bf16Weights::from_columns(&rows(2).collect::<Vec<_>>()))
-                });
-                let mixed = if let Some((keys, values)) = rounded.flatten() {
-                    let (mut weights, mut mixed) = (vec![0.0; tokens * tokens], vec![0.0; tokens * head_width]);
-                    keys.accumulate(&queries, &mut weights);
-                    softmax_rows(&mut weights, tokens);
-                    values.accumulate(&weights, &mut mixed);
-                    mixed
-                } else {
-                    let mut weights = product(Operand::rows(&queries, head_width), part(1).t());
-                    softmax_rows(&mut weights, tokens);
-                    product(Operand::rows(&weights, tokens), part(2))
-                };
-                for (out, row) in out.chunks_exact_mut(width).zip(mixed.chunks_exact(head_width)) {
-                    out[head..head + head_width].copy_from_slice(row);
-                }
-            }
-        });
-    })?;
-    Tensor::from_vec(out, (images, tokens, width), &Device::Cpu)
 }
 
-pub(super) fn softmax_rows(values: &mut [f32], width: usize) {
-    for row in values.chunks_exact_mut(width) {
-        Softmax::new_mut(row).dispatch();
+/// The input of a last block.
+pub enum TokenBatch<'a> {
+    Stored(&'a Gathered),
+    /// `(images, tokens, width)` from trainable blocks, with LayerNorm's epsilon.
+    Live(&'a Tensor, f64),
+}
+
+impl TokenBatch<'_> {
+    /// The raw CLS rows, `(images, width)`.
+    pub fn cls(&self) -> Result<Tensor> {
+        match self {
+            Self::Stored(batch) => batch.cls(),
+            Self::Live(x, _) => select_rows(x, &super::constant(vec![0u32], 1, x.device())?)?.squeeze(1),
+        }
     }
+}
+
+/// For each head, its part of `queries`, over the root of its width, times its rows of `keys`.
+/// From `(images, width)` to `(heads, images, width)`.
+pub fn spread_heads(queries: &Tensor, keys: &Tensor, heads: usize) -> Result<Tensor> {
+    let (images, width) = queries.dims2()?;
+    let root = ((width / heads) as f64).sqrt();
+    if let Some(gpu) = Gpu::of(queries) {
+        return gpu.spread_heads(queries, keys, heads, root.recip());
+    }
+    let queries = (queries / root)?.reshape((images, heads, width / heads))?.transpose(0, 1)?;
+    matmul(&queries, &keys.reshape((heads, width / heads, width))?)
+}
+
+/// For each head and image, `sum_j softmax_j(reach . x_j) x_j` over the standardised tokens `x_j`.
+/// `reach` and the result are `(heads, images, width)`.
+pub fn attend(reach: &Tensor, tokens: &TokenBatch) -> Result<Tensor> {
+    match tokens {
+        TokenBatch::Stored(Gathered::Cpu(batch)) => cpu::pool::attend(reach, batch),
+        TokenBatch::Stored(Gathered::Cuda(batch)) if batch.gpu.is_mixed => batch.attend(reach),
+        TokenBatch::Stored(Gathered::Cuda(batch)) => composed::attend(reach, &batch.standardised()?),
+        TokenBatch::Live(x, epsilon) => composed::attend(reach, &standardise(x, *epsilon)?),
+    }
+}
+
+/// Each head's `pooled` token through its rows of `values`, side by side.
+/// From `(heads, images, width)` to `(images, width)`.
+pub fn join_heads(pooled: &Tensor, values: &Tensor) -> Result<Tensor> {
+    if let Some(gpu) = Gpu::of(pooled) {
+        return gpu.join_heads(pooled, values);
+    }
+    let (heads, images, width) = pooled.dims3()?;
+    dots(pooled, &values.reshape((heads, width / heads, width))?)?.transpose(0, 1)?.reshape((images, width))
 }

@@ -1,18 +1,49 @@
 //! Opening a device.
 
-use anyhow::{Context, Result, ensure};
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
 use candle_core::Device;
+use sysinfo::{MemoryRefreshKind, ProcessRefreshKind, ProcessesToUpdate, RefreshKind, System};
 
-use crate::config::DeviceChoice;
+use super::{Gpu, KernelCache};
+use crate::config::{DeviceChoice, Precision};
 
-pub fn open_device(choice: DeviceChoice) -> Result<Device> {
-    let DeviceChoice::Cuda(ordinal) = choice else { return Ok(Device::Cpu) };
-    ensure!(
-        cfg!(feature = "cuda"),
-        "this newkind was built without CUDA; rebuild it with `make CUDA=1` or `--features cuda`, or set device=cpu"
-    );
-    Device::new_cuda(ordinal)
-        .with_context(|| format!("cannot open GPU {ordinal}; check that nvidia-smi lists it, or set device=cpu"))
+/// An open device. A GPU's tensors can be used only while it lives.
+pub struct Engine {
+    pub device: Device,
+    gpu: Option<Arc<Gpu>>,
+}
+
+impl Engine {
+    /// Under any `precision` but f32, a GPU also trains in mixed precision.
+    pub fn open(choice: DeviceChoice, precision: Precision, kernels: impl KernelCache + 'static) -> Result<Self> {
+        let DeviceChoice::Cuda(ordinal) = choice else { return Ok(Self { device: Device::Cpu, gpu: None }) };
+        let gpu = Gpu::open(ordinal, precision != Precision::F32, Box::new(kernels))
+            .with_context(|| format!("cannot use GPU {ordinal}"))?;
+        Ok(Self { device: gpu.device.clone(), gpu: Some(gpu) })
+    }
+
+    /// Of a GPU, in bytes.
+    pub fn free_memory(&self) -> Result<Option<usize>> {
+        Ok(self.gpu.as_ref().map(|gpu| gpu.free_memory()).transpose()?)
+    }
+
+    /// `error` with what to do about it, if it is that a GPU's memory ran out.
+    pub fn advise(error: anyhow::Error) -> anyhow::Error {
+        if !["OUT_OF_MEMORY", "ALLOC_FAILED"].iter().any(|sign| format!("{error:#}").contains(sign)) {
+            return error;
+        }
+        error.context(
+            "the GPU ran out of memory; stop whatever else is using it, or lower memory.gpu (as in --set \
+             memory.gpu=6GB), finetune.batch_size or cluster.rows. The work so far is saved",
+        )
+    }
+}
+
+/// The arithmetic of whole blocks that train.
+pub fn training_precision(device: &Device) -> Precision {
+    if Gpu::on(device).is_some_and(|gpu| gpu.is_mixed) { Precision::Bf16 } else { Precision::F32 }
 }
 
 /// Has the allocator keep freed activations for the next layer. glibc otherwise returns each to the system, and
@@ -27,11 +58,13 @@ pub fn reuse_freed_buffers() {
     }
 }
 
-/// The machine's memory in bytes, where that can be asked.
-pub fn physical_memory() -> Option<u64> {
-    #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    // SAFETY: sysconf only reads.
-    return unsafe { u64::try_from(libc::sysconf(libc::_SC_PHYS_PAGES) * libc::sysconf(libc::_SC_PAGESIZE)).ok() };
-    #[cfg(not(all(target_os = "linux", target_env = "gnu")))]
-    None
+/// The memory that this process may have in all, in bytes: the machine's, or its control group's if that is less.
+pub fn host_memory() -> Option<u64> {
+    let memory = RefreshKind::nothing().with_memory(MemoryRefreshKind::nothing().with_ram());
+    let mut system = System::new_with_specifics(memory);
+    let installed = Some(system.total_memory()).filter(|&bytes| bytes > 0)?;
+    let own = sysinfo::get_current_pid().ok()?;
+    system.refresh_processes_specifics(ProcessesToUpdate::Some(&[own]), false, ProcessRefreshKind::nothing());
+    let limits = system.process(own).and_then(|process| process.cgroup_limits());
+    Some(limits.map_or(installed, |limits| limits.total_memory.min(installed)))
 }

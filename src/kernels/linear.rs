@@ -1,12 +1,9 @@
 //! A linear layer that owns its bias, its activation and the residual that follows it.
 
-use candle_core::{DType, Device, Result, Tensor};
+use candle_core::{Result, Tensor};
 
-use super::bf16::Bf16Weights;
-use super::gelu::gelu_in_place;
-use super::int8::Int8Weights;
-use super::matmul::{Packed, accumulate, add_to_rows, affine};
-use super::{Operand, gelu, with_values};
+use super::cpu::matmul::affine;
+use super::{Gpu, cpu, cuda, gelu};
 use crate::config::Precision;
 
 pub struct Linear {
@@ -15,20 +12,13 @@ pub struct Linear {
 }
 
 enum Form {
-    /// Differentiable, on any device.
+    /// Differentiable. A GPU multiplies in the type of the input.
     Tensors {
         weight: Tensor,
         bias: Tensor,
     },
-    F32 {
-        weight: Packed,
-        bias: Vec<f32>,
-    },
-    Bf16 {
-        weight: Bf16Weights,
-        bias: Vec<f32>,
-    },
-    Int8(Int8Weights),
+    Cpu(cpu::linear::Frozen),
+    Cuda(cuda::Frozen),
 }
 
 /// What happens to `x W' + b` before it is stored.
@@ -48,23 +38,9 @@ impl Linear {
     /// This layer laid out for fast inference. No gradient passes through it.
     pub fn frozen(self, precision: Precision) -> Result<Self> {
         let Form::Tensors { weight, bias } = &self.form else { return Ok(self) };
-        let (weight, bias, inputs) = (weight.detach(), bias.detach(), weight.dim(1)?);
-        let form = match (weight.device().is_cpu(), precision) {
-            (true, Precision::F32) => Form::F32 {
-                weight: with_values(&weight, |w| Operand::rows(w, inputs).t().packed())?,
-                bias: bias.to_vec1()?,
-            },
-            (true, Precision::Bf16) => {
-                match with_values(&weight, |w| Bf16Weights::from_rows(w.chunks_exact(inputs), inputs))? {
-                    Some(weight) => Form::Bf16 { weight, bias: bias.to_vec1()? },
-                    None => candle_core::bail!("this processor has no bf16 instructions; set extract.precision=f32"),
-                }
-            }
-            (true, Precision::Int8) => {
-                let bias = bias.to_vec1()?;
-                Form::Int8(with_values(&weight, |w| Int8Weights::new(w, bias))?)
-            }
-            _ => Form::Tensors { weight: weight.to_dtype(dtype(precision))?, bias: bias.to_dtype(dtype(precision))? },
+        let form = match Gpu::of(weight) {
+            Some(gpu) => Form::Cuda(cuda::Frozen::new(gpu, weight, bias, precision)?),
+            None => Form::Cpu(cpu::linear::Frozen::new(weight, bias, precision)?),
         };
         Ok(Self { form, ..self })
     }
@@ -77,6 +53,7 @@ impl Linear {
         self.apply(x, Then::Gelu)
     }
 
+    /// The result has the type of `residual`.
     pub fn forward_add(&self, x: &Tensor, residual: &Tensor) -> Result<Tensor> {
         self.apply(x, Then::Add(residual))
     }
@@ -84,66 +61,22 @@ impl Linear {
     fn apply(&self, x: &Tensor, then: Then<&Tensor>) -> Result<Tensor> {
         let mut shape = x.dims().to_vec();
         let inputs = std::mem::replace(shape.last_mut().expect("a layer's input has rows"), self.outputs);
-        let out = match &self.form {
-            Form::Tensors { weight, bias } => {
-                let x = x.to_dtype(weight.dtype())?;
-                let y = match x.rank() {
-                    2 => affine(&x, weight, bias)?,
-                    _ => affine(&x.reshape(((), inputs))?, weight, bias)?.reshape(shape)?,
-                };
-                return match then {
-                    Then::Nothing => Ok(y),
-                    Then::Gelu => gelu(&y),
-                    Then::Add(residual) => y.to_dtype(residual.dtype())? + residual,
-                };
-            }
-            Form::F32 { weight, bias } => on_values(x, then, |x, then| {
-                around_product(x.len() / inputs, bias, then, |out| accumulate(Operand::rows(x, inputs), weight, out))
-            })?,
-            Form::Bf16 { weight, bias } => on_values(x, then, |x, then| {
-                around_product(x.len() / inputs, bias, then, |out| weight.accumulate(x, out))
-            })?,
-            Form::Int8(weights) => on_values(x, then, |x, then| weights.apply(x, then))?,
+        let (weight, bias) = match &self.form {
+            Form::Cpu(layer) => return layer.apply(x, then, shape),
+            Form::Cuda(layer) => return layer.apply(x, then, shape),
+            Form::Tensors { weight, bias } => (weight, bias),
         };
-        Tensor::from_vec(out, shape, &Device::Cpu)
-    }
-}
-
-/// Runs a frozen layer's kernel on the tensors' own memory.
-fn on_values(
-    x: &Tensor,
-    then: Then<&Tensor>,
-    kernel: impl FnOnce(&[f32], Then<&[f32]>) -> Vec<f32>,
-) -> Result<Vec<f32>> {
-    debug_assert!(!x.track_op(), "a frozen layer would drop this gradient");
-    with_values(x, |x| match then {
-        Then::Nothing => Ok(kernel(x, Then::Nothing)),
-        Then::Gelu => Ok(kernel(x, Then::Gelu)),
-        Then::Add(residual) => with_values(residual, |residual| kernel(x, Then::Add(residual))),
-    })?
-}
-
-fn dtype(precision: Precision) -> DType {
-    match precision {
-        Precision::F16 => DType::F16,
-        Precision::Bf16 => DType::BF16,
-        Precision::F32 | Precision::Int8 => DType::F32,
-    }
-}
-
-/// Starts the output at the bias and any residual, has `accumulate` add the product to it, and activates it.
-fn around_product(rows: usize, bias: &[f32], then: Then<&[f32]>, accumulate: impl FnOnce(&mut [f32])) -> Vec<f32> {
-    let mut out = match then {
-        Then::Add(residual) => {
-            let mut out = residual.to_vec();
-            add_to_rows(&mut out, bias);
-            out
+        if let Some(gpu) = Gpu::of(x) {
+            return gpu.linear(x, weight, bias, then, shape);
         }
-        _ => bias.repeat(rows),
-    };
-    accumulate(&mut out);
-    if matches!(then, Then::Gelu) {
-        gelu_in_place(&mut out);
+        let y = match x.rank() {
+            2 => affine(x, weight, bias)?,
+            _ => affine(&x.reshape(((), inputs))?, weight, bias)?.reshape(shape)?,
+        };
+        match then {
+            Then::Nothing => Ok(y),
+            Then::Gelu => gelu(&y),
+            Then::Add(residual) => y + residual,
+        }
     }
-    out
 }

@@ -1,67 +1,46 @@
 //! Fused operations behind plain functions on candle tensors.
 //!
-//! Each function takes a tuned CPU kernel where it has one, and otherwise its twin in [`composed`], which runs on any
-//! device and keeps every gradient.
+//! Each function takes a kernel from [`cuda`] on a GPU, and otherwise one from [`cpu`] or a few of candle's operations.
 
 mod attention;
-mod bf16;
 mod composed;
+mod cpu;
+mod cuda;
 mod descent;
 mod device;
-mod gelu;
-mod int8;
+mod gradients;
 mod linear;
 mod matmul;
 mod norm;
-mod pool;
+mod pictures;
 mod random;
 mod rows;
-mod simd;
+mod small;
 mod tokens;
 
-use candle_core::{CpuStorage, DType, Layout, Result, Storage, Tensor};
+use candle_core::{DType, Result, Tensor};
 
-pub use attention::attention;
-pub use bf16::has_bf16_dot_product;
+pub use attention::{TokenBatch, attend, attention, join_heads, spread_heads};
+pub use cpu::bf16::has_bf16_dot_product;
+pub use cpu::int8::has_int8_dot_product;
+pub use cpu::matmul::{Operand, product};
+pub use cpu::simd::vectorised;
+use cuda::Gpu;
+pub use cuda::{Compiled, Download, KernelCache, Replay, Resident};
 pub use descent::{AdamRule, SgdRule, adam_step, sgd_step};
-pub use device::{open_device, physical_memory, reuse_freed_buffers};
-pub use gelu::gelu;
-pub use int8::has_int8_dot_product;
+pub use device::{Engine, host_memory, reuse_freed_buffers, training_precision};
+pub use gradients::{Gradients, differentiate};
 pub use linear::Linear;
-pub use matmul::{Operand, matmul, product};
+pub use matmul::{dots, matmul};
 pub use norm::{LayerNorm, standardise, unit};
-pub use pool::{TokenBatch, attend};
+pub use pictures::{PatchEmbedding, Patching, Picture, Span};
 pub use random::{Rng, normal, seeded};
 pub use rows::Rows;
-pub use simd::vectorised;
-pub use tokens::{TokenFormat, Tokens};
-
-/// Whether the CPU kernels can take `x`.
-fn on_cpu(x: &Tensor) -> bool {
-    x.device().is_cpu() && x.dtype() == DType::F32
-}
-
-/// Whether a CPU kernel that has no backward pass can take `x`.
-fn is_frozen_on_cpu(x: &Tensor) -> bool {
-    on_cpu(x) && !x.track_op()
-}
-
-fn contiguous<'a>(storage: &'a CpuStorage, layout: &Layout) -> Result<&'a [f32]> {
-    match layout.contiguous_offsets() {
-        Some((start, end)) => Ok(&storage.as_slice()?[start..end]),
-        None => candle_core::bail!("a kernel was given a strided tensor"),
-    }
-}
-
-/// Lends the values of an f32 tensor on the CPU, in row-major order.
-fn with_values<T>(x: &Tensor, read: impl FnOnce(&[f32]) -> T) -> Result<T> {
-    let x = x.contiguous()?;
-    let (storage, layout) = x.storage_and_layout();
-    match &*storage {
-        Storage::Cpu(storage) => Ok(read(contiguous(storage, layout)?)),
-        _ => candle_core::bail!("a CPU kernel was given a tensor on another device"),
-    }
-}
+pub use small::{
+    NOBODY, Partners, constant, gelu, log_softmax, mean_row, mean_surprise, plus_row, replace_rows, row_dots,
+    scale_rows, select_rows, softmax, softplus, times_row, weighted_sum,
+};
+pub use tokens::{Gathered, Shelf, TokenFormat, Tokens};
 
 /// The values of a tensor on any device, in row-major order.
 pub fn values(x: &Tensor) -> Result<Vec<f32>> {

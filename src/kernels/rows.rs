@@ -1,8 +1,12 @@
 //! A plain matrix of embeddings on the host.
 
 use candle_core::{Device, Result, Tensor};
+use rayon::prelude::*;
 
 use super::Operand;
+
+/// Values to a task: enough to outweigh handing it to another core.
+const TASK: usize = 1 << 16;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Rows {
@@ -27,6 +31,22 @@ impl Rows {
         self.values.is_empty()
     }
 
+    pub fn is_finite(&self) -> bool {
+        self.values.par_chunks(TASK).all(|values| values.iter().fold(true, |all, value| all & value.is_finite()))
+    }
+
+    /// The rows, to be changed on all cores.
+    pub fn par_iter_mut(&mut self) -> impl IndexedParallelIterator<Item = &mut [f32]> {
+        self.values.par_chunks_exact_mut(self.width).with_min_len(TASK.div_ceil(self.width))
+    }
+
+    /// `count` rows that `fill` makes of zeros, on all cores.
+    pub fn build(count: usize, width: usize, fill: impl Fn(usize, &mut [f32]) + Sync) -> Self {
+        let mut rows = Self { values: vec![0.0; count * width], width };
+        rows.par_iter_mut().enumerate().for_each(|(i, row)| fill(i, row));
+        rows
+    }
+
     pub fn row(&self, i: usize) -> &[f32] {
         &self.values[i * self.width..][..self.width]
     }
@@ -40,17 +60,15 @@ impl Rows {
     }
 
     pub fn select(&self, rows: &[usize]) -> Self {
-        let mut values = Vec::with_capacity(rows.len() * self.width);
-        rows.iter().for_each(|&i| values.extend_from_slice(self.row(i)));
-        Self { values, width: self.width }
+        Self::build(rows.len(), self.width, |i, row| row.copy_from_slice(self.row(rows[i])))
     }
 
     /// Scales each row to length 1. A row of zeros stays so.
     pub fn into_unit(mut self) -> Self {
-        for row in self.values.chunks_exact_mut(self.width) {
+        self.par_iter_mut().for_each(|row| {
             let length = row.iter().map(|&value| f64::from(value).powi(2)).sum::<f64>().sqrt().max(f64::MIN_POSITIVE);
             row.iter_mut().for_each(|value| *value = (f64::from(*value) / length) as f32);
-        }
+        });
         self
     }
 

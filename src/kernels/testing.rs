@@ -17,7 +17,9 @@ pub fn variable(name: &str, shape: impl Into<Shape>) -> Var {
 pub fn assert_close(found: &Tensor, expected: &Tensor, tolerance: f32) {
     assert_eq!(found.dims(), expected.dims());
     let length = |x: &Tensor| values(x).unwrap().iter().map(|v| v * v).sum::<f32>().sqrt();
-    let error = length(&(found - expected).unwrap()) / length(expected);
+    let [found, expected] =
+        [found, expected].map(|x| Tensor::from_vec(values(x).unwrap(), x.shape(), &Device::Cpu).unwrap());
+    let error = length(&(found - &expected).unwrap()) / length(&expected);
     assert!(error <= tolerance, "relative error {error} is over {tolerance}");
 }
 
@@ -48,4 +50,20 @@ pub fn assert_gradient(name: &str, variable: &Var, loss: impl Fn() -> Tensor) {
 /// How many cases a property test tries: `NEWKIND_FUZZ` times the `usual` number.
 pub fn cases(usual: usize) -> usize {
     usual * std::env::var("NEWKIND_FUZZ").ok().and_then(|factor| factor.parse().ok()).unwrap_or(1)
+}
+
+/// The first GPU, for the tests that only a CUDA build has.
+#[cfg(feature = "cuda")]
+pub fn gpu(precision: crate::config::Precision) -> super::Engine {
+    struct Nowhere;
+    impl super::KernelCache for Nowhere {
+        fn obtain(
+            &self,
+            _: &str,
+            compile: &dyn Fn() -> anyhow::Result<super::Compiled>,
+        ) -> anyhow::Result<super::Compiled> {
+            compile()
+        }
+    }
+    super::Engine::open(crate::config::DeviceChoice::Cuda(0), precision, Nowhere).unwrap()
 }

@@ -24,7 +24,7 @@ fn matmul_equals_candles() -> Result<()> {
     }
     let (x, weight, bias) = (variable("x", (7, 37)), variable("weight", (19, 37)), variable("bias", 19));
     assert_twins(
-        matmul::affine(&x, &weight, &bias)?,
+        cpu::matmul::affine(&x, &weight, &bias)?,
         x.matmul(&weight.t()?)?.broadcast_add(&bias)?,
         &[&x, &weight, &bias],
     )?;
@@ -47,7 +47,7 @@ fn the_rough_gelu_keeps_its_bound() -> Result<()> {
         values(&x)?
             .into_iter()
             .zip(values(&x.gelu_erf()?)?)
-            .all(|(x, exact)| (gelu::rough_gelu(x) - exact).abs() < 1e-3)
+            .all(|(x, exact)| (cpu::gelu::rough_gelu(x) - exact).abs() < 1e-3)
     );
     Ok(())
 }
@@ -70,13 +70,10 @@ fn frozen_layers_equal_the_plain_one_whatever_the_batch() -> Result<()> {
     let layer = || Linear::new(random("weight", (59, 1101)), random("bias", 59));
     let (x, residual) = (random("x", (3, 7, 1101)), random("residual", (3, 7, 59)));
     let bf16 = has_bf16_dot_product().then_some((Precision::Bf16, 5e-3));
-    for (precision, tolerance) in
-        [(Precision::F32, 1e-5), (Precision::F16, 5e-3), (Precision::Int8, 0.025)].into_iter().chain(bf16)
-    {
+    for (precision, tolerance) in [(Precision::F32, 1e-5), (Precision::Int8, 0.025)].into_iter().chain(bf16) {
         let frozen = layer().frozen(precision)?;
-        let f32 = |y: Tensor| y.to_dtype(candle_core::DType::F32);
-        assert_close(&f32(frozen.forward(&x)?)?, &layer().forward(&x)?, tolerance);
-        assert_close(&f32(frozen.forward_gelu(&x)?)?, &layer().forward_gelu(&x)?, tolerance);
+        assert_close(&frozen.forward(&x)?, &layer().forward(&x)?, tolerance);
+        assert_close(&frozen.forward_gelu(&x)?, &layer().forward_gelu(&x)?, tolerance);
         assert_close(&frozen.forward_add(&x, &residual)?, &layer().forward_add(&x, &residual)?, tolerance);
     }
     for layer in [layer(), layer().frozen(Precision::F32)?, layer().frozen(Precision::Int8)?] {
@@ -90,14 +87,17 @@ fn stored_tokens_read_back_and_are_attended_in_place() -> Result<()> {
     let x = ((random("x", (4, 11, 107)) * 3.0)? + 1.0)?;
     for (eight_bit, tolerance) in [(false, 5e-4), (true, 8e-3)] {
         let format = TokenFormat { tokens: 11, width: 107, eight_bit, epsilon: 1e-6 };
-        let batch: Vec<_> = values(&x)?.chunks(11 * 107).map(|image| format.encode(image)).collect();
-        assert_close(&Tokens::raw(&batch, &Device::Cpu)?, &x, tolerance);
-        let stored = TokenBatch::Stored(&batch, &Device::Cpu);
+        let batch = Gathered::new(&format.store(&x)?, &Device::Cpu)?;
+        let (raw, stored) = (batch.raw(Precision::F32)?, TokenBatch::Stored(&batch));
+        assert_close(&raw, &x, tolerance);
         assert_close(&stored.cls()?, &x.i((.., 0))?, 0.0);
 
         let reach = variable("reach", (5, 4, 107));
         let soft = (reach.as_tensor() * 0.1)?;
-        let twin = composed::attend(&soft, &Tokens::standardised(&batch, &Device::Cpu)?)?;
+        let Gathered::Cpu(records) = &batch else { unreachable!() };
+        let mut scratch = vec![std::mem::MaybeUninit::uninit(); 11 * 107];
+        let decoded: Vec<f32> = records.iter().flat_map(|record| record.decode(0, &mut scratch).to_vec()).collect();
+        let twin = composed::attend(&soft, &Tensor::from_vec(decoded, x.shape(), &Device::Cpu)?)?;
         assert_twins(attend(&soft, &stored)?, twin, &[&reach])?;
     }
     Ok(())
@@ -106,13 +106,26 @@ fn stored_tokens_read_back_and_are_attended_in_place() -> Result<()> {
 #[test]
 fn sgd_follows_the_momentum_rule() -> Result<()> {
     let rule = SgdRule { lr: 0.1, momentum: 0.9, weight_decay: 0.5 };
-    for step in [sgd_step, descent::composed_step] {
-        let (weight, velocity) = (Var::new(&[1f32], &Device::Cpu)?, Var::new(&[0f32], &Device::Cpu)?);
-        for _ in 0..2 {
-            step(&weight, &velocity, &Tensor::new(&[2f32], &Device::Cpu)?, rule)?;
-        }
-        // v = 2.5, w = 0.75; then v = 2.25 + 2 + 0.375, w = 0.75 - 0.4625.
-        assert_close(&weight, &Tensor::new(&[0.2875f32], &Device::Cpu)?, 1e-6);
+    let (weight, velocity) = (Var::new(&[1f32], &Device::Cpu)?, Var::new(&[0f32], &Device::Cpu)?);
+    for _ in 0..2 {
+        sgd_step(&weight, &velocity, &Tensor::new(&[2f32], &Device::Cpu)?, rule)?;
     }
+    // v = 2.5, w = 0.75; then v = 2.25 + 2 + 0.375, w = 0.75 - 0.4625.
+    assert_close(&weight, &Tensor::new(&[0.2875f32], &Device::Cpu)?, 1e-6);
+    Ok(())
+}
+
+#[test]
+fn adamw_equals_candles() -> Result<()> {
+    use candle_nn::{AdamW, Optimizer, ParamsAdamW};
+    let (ours, theirs) = (variable("w", (5, 7)), variable("w", (5, 7)));
+    let (mean, square) = (Var::from_tensor(&ours.zeros_like()?)?, Var::from_tensor(&ours.zeros_like()?)?);
+    let mut reference = AdamW::new(vec![theirs.clone()], ParamsAdamW { lr: 0.1, ..Default::default() })?;
+    for step in 1..5u32 {
+        reference.backward_step(&theirs.sin()?.sum_all()?)?;
+        let (gradient, step) = (ours.as_detached_tensor().cos()?, &Tensor::new(step, &Device::Cpu)?);
+        adam_step(&ours, [&mean, &square], &gradient, AdamRule { lr: 0.1, weight_decay: 0.01, step })?;
+    }
+    assert_close(&ours, &theirs, 1e-5);
     Ok(())
 }

@@ -1,33 +1,11 @@
-//! One image's tokens as they are stored: standardised, in 16 or 8 bits.
-//!
-//! The bytes are the raw CLS row, each token's mean and deviation, then for 8 bits a scale to each 32 values (all in
-//! f32), and last the standardised values.
+//! Images' tokens as they are stored: standardised, in 16 or 8 bits, on the device that made them.
 
-use std::mem::MaybeUninit;
-
-use bytemuck::{cast_slice, cast_slice_mut};
 use bytes::Bytes;
 use candle_core::{Device, Result, Tensor};
-use rten_simd::{SimdOp, f16};
-use rten_vecmath::{F16ToF32, F32ToF16};
 
-use super::int8::to_steps;
-use super::norm::moments;
-use super::vectorised;
-
-/// Values that share a scale. A few channels are far larger than the rest, and would coarsen a whole token.
-const GROUP: usize = 32;
-
-/// `values` as bytes that can be read back in place.
-fn aligned(values: Vec<f32>) -> Bytes {
-    struct Floats(Vec<f32>);
-    impl AsRef<[u8]> for Floats {
-        fn as_ref(&self) -> &[u8] {
-            cast_slice(&self.0)
-        }
-    }
-    Bytes::from_owner(Floats(values))
-}
+use super::cpu::record::Record;
+use super::{Gpu, cuda, values};
+use crate::config::Precision;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct TokenFormat {
@@ -39,135 +17,105 @@ pub struct TokenFormat {
 }
 
 impl TokenFormat {
-    fn count(self) -> usize {
-        self.tokens * self.width
-    }
-
-    /// How many f32 values come before the standardised ones.
-    fn header(self) -> usize {
-        self.width + 2 * self.tokens + if self.eight_bit { self.count().div_ceil(GROUP) } else { 0 }
-    }
-
-    pub fn bytes(self) -> usize {
-        (4 * self.header() + self.count() * if self.eight_bit { 1 } else { 2 }).next_multiple_of(4)
-    }
-
-    /// Stores one image's `(tokens, width)` values.
-    pub fn encode(self, raw: &[f32]) -> Tokens {
-        let mut record = vec![0f32; self.bytes() / 4];
-        let (header, body) = record.split_at_mut(self.header());
-        let (cls, rest) = header.split_at_mut(self.width);
-        let (stats, scales) = rest.split_at_mut(2 * self.tokens);
-        cls.copy_from_slice(&raw[..self.width]);
-        let mut standardised = Vec::with_capacity(raw.len());
-        for (row, stats) in raw.chunks_exact(self.width).zip(stats.chunks_exact_mut(2)) {
-            let (mean, deviation) = moments(row, self.epsilon);
-            stats.copy_from_slice(&[mean, deviation]);
-            standardised.extend(row.iter().map(|value| (value - mean) / deviation));
-        }
-        if self.eight_bit {
-            let groups = standardised.chunks(GROUP).zip(cast_slice_mut::<_, i8>(body).chunks_mut(GROUP)).zip(scales);
-            vectorised(
-                #[inline(always)]
-                || {
-                    for ((values, steps), scale) in groups {
-                        *scale = to_steps(values, 127.0, steps);
-                    }
-                },
-            );
-        } else {
-            // SAFETY: `f16` is a transparent u16, and `body` has room for `count` of them.
-            let halves = unsafe { std::slice::from_raw_parts_mut(body.as_mut_ptr().cast(), self.count()) };
-            F32ToF16::new(&standardised, halves).dispatch();
-        }
-        self.read(aligned(record))
-    }
-
-    /// Takes `bytes`, which [`TokenFormat::encode`] made and which lie on a multiple of four.
-    pub fn read(self, bytes: Bytes) -> Tokens {
-        assert!(bytes.len() == self.bytes() && bytes.as_ptr().cast::<f32>().is_aligned(), "not a record of tokens");
-        Tokens { format: self, bytes }
-    }
-}
-
-/// One image's stored tokens. Cloning shares the bytes.
-#[derive(Clone)]
-pub struct Tokens {
-    pub(super) format: TokenFormat,
-    bytes: Bytes,
-}
-
-impl Tokens {
-    pub fn bytes(&self) -> &Bytes {
-        &self.bytes
-    }
-
-    fn header(&self) -> &[f32] {
-        cast_slice(&self.bytes[..4 * self.format.header()])
-    }
-
-    pub(super) fn raw_cls(&self) -> &[f32] {
-        &self.header()[..self.format.width]
-    }
-
-    /// The standardised tokens from `first` on, as many as fill `out`.
-    pub(super) fn decode<'a>(&self, first: usize, out: &'a mut [MaybeUninit<f32>]) -> &'a [f32] {
-        let (format, start) = (self.format, first * self.format.width);
-        let body = &self.bytes[4 * format.header()..];
-        if format.eight_bit {
-            assert!(start.is_multiple_of(GROUP));
-            let steps: &[i8] = cast_slice(&body[start..start + out.len()]);
-            let scales = &self.header()[format.width + 2 * format.tokens + start / GROUP..];
-            vectorised(
-                #[inline(always)]
-                || {
-                    let ((groups, rest), (steps, last)) = (out.as_chunks_mut::<GROUP>(), steps.as_chunks::<GROUP>());
-                    for ((group, &steps), &scale) in groups.iter_mut().zip(steps).zip(scales) {
-                        for i in 0..GROUP {
-                            group[i].write(f32::from(steps[i]) * scale);
-                        }
-                    }
-                    for (value, step) in rest.iter_mut().zip(last) {
-                        value.write(f32::from(*step) * scales[steps.len()]);
-                    }
-                },
-            );
-        } else {
-            let bits: &[u16] = cast_slice(&body[2 * start..2 * (start + out.len())]);
-            // SAFETY: `f16` is a transparent u16.
-            let halves = unsafe { std::slice::from_raw_parts(bits.as_ptr().cast::<f16>(), bits.len()) };
-            F16ToF32::new(halves, out).dispatch();
-        }
-        // SAFETY: either branch wrote every value.
-        unsafe { out.assume_init_ref() }
-    }
-
-    /// A batch's standardised tokens, `(images, tokens, width)`.
-    pub(super) fn standardised(batch: &[Self], device: &Device) -> Result<Tensor> {
-        Self::stack(batch, device, |_, _| ())
-    }
-
-    /// A batch's tokens as the frozen blocks left them, `(images, tokens, width)`.
-    pub fn raw(batch: &[Self], device: &Device) -> Result<Tensor> {
-        Self::stack(batch, device, |image, values| {
-            let width = image.format.width;
-            for (row, stats) in values.chunks_exact_mut(width).zip(image.header()[width..].chunks_exact(2)) {
-                row.iter_mut().for_each(|value| *value = *value * stats[1] + stats[0]);
-            }
-            values[..width].copy_from_slice(image.raw_cls());
+    /// Stores each image of `x`, `(images, tokens, width)`.
+    pub fn store(self, x: &Tensor) -> Result<Vec<Tokens>> {
+        Ok(match Gpu::of(x) {
+            Some(gpu) => gpu.encode(x, self)?.into_iter().map(Tokens::Cuda).collect(),
+            None => values(x)?.chunks_exact(self.tokens * self.width).map(|x| Tokens::Cpu(self.encode(x))).collect(),
         })
     }
 
-    fn stack(batch: &[Self], device: &Device, finish: impl Fn(&Self, &mut [f32])) -> Result<Tensor> {
-        let format = batch[0].format;
-        let mut values = Vec::with_capacity(batch.len() * format.count());
-        for image in batch {
-            let start = values.len();
-            image.decode(0, &mut values.spare_capacity_mut()[..format.count()]);
-            // SAFETY: `decode` wrote that many values after the last.
-            unsafe { values.set_len(start + format.count()) };
-            finish(image, &mut values[start..]);
+    /// Takes back what [`Tokens::bytes`] gave.
+    pub fn read(self, bytes: Bytes) -> Tokens {
+        Tokens::Cpu(Record::new(self, bytes))
+    }
+}
+
+/// One image's stored tokens. Cloning shares them.
+#[derive(Clone)]
+pub enum Tokens {
+    Cpu(Record),
+    Cuda(cuda::Record),
+}
+
+impl Tokens {
+    fn of_cpu(&self) -> Result<&Record> {
+        let Self::Cpu(record) = self else { candle_core::bail!("these tokens are a GPU's") };
+        Ok(record)
+    }
+
+    fn of_gpu(tokens: &[Self]) -> Result<Vec<&cuda::Record>> {
+        let each = tokens.iter().map(|tokens| if let Self::Cuda(record) = tokens { Some(record) } else { None });
+        each.collect::<Option<_>>().ok_or_else(|| candle_core::Error::msg("these tokens are a CPU's"))
+    }
+
+    /// Only a CPU's tokens are written to disk.
+    pub fn bytes(&self) -> Result<&Bytes> {
+        Ok(self.of_cpu()?.bytes())
+    }
+}
+
+/// Room for a GPU's tokens that are to be kept, in its own memory or in the host's.
+pub struct Shelf(cuda::Shelf);
+
+impl Shelf {
+    pub fn new(device: &Device, format: TokenFormat, images: usize, on_host: bool) -> Result<Self> {
+        let Some(gpu) = Gpu::on(device) else { candle_core::bail!("a CPU keeps its tokens on disk") };
+        cuda::Shelf::new(gpu, format, images, on_host).map(Self)
+    }
+
+    /// What one image takes.
+    pub fn bytes(format: TokenFormat) -> usize {
+        cuda::record_bytes(format)
+    }
+
+    /// Copies `tokens` to the next free places, and returns the copies.
+    pub fn keep(&mut self, tokens: &[Tokens]) -> Result<Vec<Tokens>> {
+        Ok(self.0.keep(&Tokens::of_gpu(tokens)?)?.into_iter().map(Tokens::Cuda).collect())
+    }
+}
+
+/// Some images' stored tokens, where a device's kernels can read them in place. They take no gradient.
+#[derive(Clone)]
+pub enum Gathered {
+    Cpu(Vec<Record>),
+    Cuda(cuda::Batch),
+}
+
+impl Gathered {
+    pub fn new(tokens: &[Tokens], device: &Device) -> Result<Self> {
+        match Gpu::on(device) {
+            Some(gpu) => cuda::Batch::new(gpu, &Tokens::of_gpu(tokens)?).map(Self::Cuda),
+            None => tokens.iter().map(|tokens| tokens.of_cpu().cloned()).collect::<Result<_>>().map(Self::Cpu),
         }
-        Tensor::from_vec(values, (batch.len(), format.tokens, format.width), device)
+    }
+
+    /// The first `count` images, or all if they are fewer.
+    pub fn first(&self, count: usize) -> Result<Self> {
+        Ok(match self {
+            Self::Cpu(batch) => Self::Cpu(batch[..count.min(batch.len())].to_vec()),
+            Self::Cuda(batch) => Self::Cuda(batch.first(count)?),
+        })
+    }
+
+    /// On a GPU, the tensor through which kernels find the images.
+    pub fn addresses(&mut self) -> Option<&mut Tensor> {
+        if let Self::Cuda(batch) = self { Some(&mut batch.addresses) } else { None }
+    }
+
+    /// The raw CLS rows, `(images, width)`.
+    pub fn cls(&self) -> Result<Tensor> {
+        match self {
+            Self::Cpu(batch) => Record::cls(batch),
+            Self::Cuda(batch) => batch.cls(),
+        }
+    }
+
+    /// The tokens as the frozen blocks left them, `(images, tokens, width)`, for blocks of some `precision`.
+    pub fn raw(&self, precision: Precision) -> Result<Tensor> {
+        match self {
+            Self::Cpu(batch) => Record::raw(batch),
+            Self::Cuda(batch) => batch.raw(precision),
+        }
     }
 }

@@ -1,12 +1,14 @@
 //! A training phase's whole state in one file. Every random draw follows from the step, so none is stored.
 
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use candle_core::{Device, Var};
 use serde::{Deserialize, Serialize};
 
 use super::Epoch;
+use crate::progress::SaveTimer;
 use crate::store::{Digest, write_atomically};
 
 #[derive(Default, Serialize, Deserialize)]
@@ -14,6 +16,13 @@ pub struct Progress {
     /// Steps done.
     pub step: usize,
     pub history: Vec<Epoch>,
+}
+
+/// Says when to save `state`: a large one so seldom that a GPU spends its time on training.
+pub fn timer(state: &[(String, Var)]) -> SaveTimer {
+    const BYTES_A_SECOND: f64 = 2e7;
+    let bytes: usize = state.iter().map(|(_, variable)| 4 * variable.elem_count()).sum();
+    SaveTimer::no_sooner_than(Duration::from_secs_f64(bytes as f64 / BYTES_A_SECOND))
 }
 
 /// Safetensors with the progress in its metadata, then a digest of all that.

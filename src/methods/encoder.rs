@@ -1,19 +1,39 @@
 //! What training differentiates: from a row and a view to a unit-length feature.
 
+use std::sync::Arc;
+
 use anyhow::{Result, ensure};
 use candle_core::{Device, Tensor, Var};
 use rand::Rng as _;
 
-use super::Tuned;
 use super::trainer::DIVERGED;
+use super::{Sample, Tuned};
 use crate::cluster::Rows;
-use crate::kernels::{Rng, Tokens};
+use crate::kernels::{Gathered, Rng};
+use crate::tokens::TokenSource;
 use crate::vit::Vit;
 
-#[derive(Clone, Copy)]
-pub struct Sample {
-    pub row: usize,
-    pub view: usize,
+/// Some samples, ready to be encoded.
+#[derive(Clone)]
+pub enum Input {
+    Tokens(Gathered),
+    /// The numbers of rows that the encoder holds.
+    Rows(Tensor),
+}
+
+impl Input {
+    /// The one tensor in which a GPU's inputs of the same size differ.
+    pub(super) fn handle(&mut self) -> Option<&mut Tensor> {
+        match self {
+            Self::Tokens(tokens) => tokens.addresses(),
+            Self::Rows(rows) => Some(rows),
+        }
+    }
+
+    fn tokens(&self) -> Result<&Gathered> {
+        let Self::Tokens(tokens) = self else { anyhow::bail!("blocks take tokens") };
+        Ok(tokens)
+    }
 }
 
 pub trait Encoder: Sync {
@@ -22,25 +42,28 @@ pub trait Encoder: Sync {
     fn variables(&self) -> &[(String, Var)];
     /// The most samples whose activations should be held at once.
     fn chunk(&self) -> usize;
+    /// Whether a step is so little work that launching its kernels one by one would take longer than running them.
+    fn is_light(&self) -> bool;
     /// Two different views to compare.
     fn draw_views(&self, rng: &mut Rng) -> [usize; 2];
-    fn encode(&self, samples: &[Sample]) -> Result<Tensor>;
+    fn load(&self, samples: &[Sample]) -> Result<Input>;
+    fn encode(&self, input: &Input) -> Result<Tensor>;
 
-    /// Unit-length pooled patch features, `(samples, squares, width)`, where there are any.
-    fn patches(&self, _samples: &[Sample]) -> Result<Option<Tensor>> {
+    /// Unit-length pooled patch features of the first `count` samples, `(samples, squares, width)`, where there are any.
+    fn patches(&self, _input: &Input, _count: usize) -> Result<Option<Tensor>> {
         Ok(None)
     }
 
     /// `samples` a chunk at a time, with no gradient.
     fn encode_frozen(&self, samples: &[Sample]) -> Result<Tensor> {
-        let chunks = samples.chunks(self.chunk()).map(|chunk| Ok(self.encode(chunk)?.detach()));
+        let chunks = samples.chunks(self.chunk()).map(|chunk| Ok(self.encode(&self.load(chunk)?)?.detach()));
         Ok(Tensor::cat(&chunks.collect::<Result<Vec<_>>>()?, 0)?)
     }
 
     fn centre_features(&self, rows: &[usize]) -> Result<Rows> {
         let samples: Vec<Sample> = rows.iter().map(|&row| Sample { row, view: 0 }).collect();
         let features = Rows::from_tensor(&self.encode_frozen(&samples)?)?;
-        ensure!(features.values.iter().all(|value| value.is_finite()), "the features are not finite: {DIVERGED}");
+        ensure!(features.is_finite(), "the features are not finite: {DIVERGED}");
         Ok(features)
     }
 
@@ -54,40 +77,23 @@ pub(super) fn variable_from(tensor: &Tensor) -> Result<Var> {
     Ok(Var::from_tensor(&tensor.detach().force_contiguous()?)?)
 }
 
-/// Where the input of a model's first tuned block comes from.
-pub trait TokenSource: Sync {
-    /// Views are numbered below this.
-    fn views(&self) -> usize;
-    fn tokens(&self, samples: &[Sample]) -> Result<Vec<Tokens>>;
-}
-
-/// A bank, by view and then by row.
-impl TokenSource for Vec<Vec<Tokens>> {
-    fn views(&self) -> usize {
-        self.len()
-    }
-
-    fn tokens(&self, samples: &[Sample]) -> Result<Vec<Tokens>> {
-        Ok(samples.iter().map(|sample| self[sample.view][sample.row].clone()).collect())
-    }
-}
-
 /// A ViT's blocks from `first` on.
 pub struct TunedBlocks<'a> {
     vit: Vit,
     first: usize,
     variables: Vec<(String, Var)>,
-    source: Box<dyn TokenSource + 'a>,
+    source: Arc<TokenSource<'a>>,
+    chunk: usize,
 }
 
 impl<'a> TunedBlocks<'a> {
-    pub fn new(vit: &Vit, first: usize, source: impl TokenSource + 'a) -> Result<Self> {
+    pub fn new(vit: &Vit, first: usize, source: Arc<TokenSource<'a>>, chunk: usize) -> Result<Self> {
         let variables: Vec<_> = vit
             .tunable(first)
             .map(|(name, tensor)| Ok((name.clone(), variable_from(tensor)?)))
             .collect::<Result<_>>()?;
         let vit = vit.with(variables.iter().map(|(name, variable)| (name.clone(), variable.as_tensor().clone())));
-        Ok(Self { vit, first, variables, source: Box::new(source) })
+        Ok(Self { vit, first, variables, source, chunk })
     }
 }
 
@@ -105,24 +111,28 @@ impl Encoder for TunedBlocks<'_> {
     }
 
     fn chunk(&self) -> usize {
-        // A whole block of ViT-B keeps about 50 MB an image for its backward pass.
-        match self.vit.architecture.last_block() - self.first {
-            0 => 512,
-            whole_blocks => (if self.device().is_cpu() { 32 } else { 128 } / whole_blocks).max(1),
-        }
+        self.chunk
+    }
+
+    fn is_light(&self) -> bool {
+        self.first == self.vit.architecture.last_block()
     }
 
     fn draw_views(&self, rng: &mut Rng) -> [usize; 2] {
-        let (views, first) = (self.source.views(), rng.random_range(0..self.source.views()));
+        let (views, first) = (self.source.views, rng.random_range(0..self.source.views));
         [first, (first + rng.random_range(1..views)) % views]
     }
 
-    fn encode(&self, samples: &[Sample]) -> Result<Tensor> {
-        Ok(self.vit.features(&self.source.tokens(samples)?, self.first)?)
+    fn load(&self, samples: &[Sample]) -> Result<Input> {
+        Ok(Input::Tokens(Gathered::new(&self.source.tokens(samples)?, self.device())?))
     }
 
-    fn patches(&self, samples: &[Sample]) -> Result<Option<Tensor>> {
+    fn encode(&self, input: &Input) -> Result<Tensor> {
+        Ok(self.vit.features(input.tokens()?, self.first)?)
+    }
+
+    fn patches(&self, input: &Input, count: usize) -> Result<Option<Tensor>> {
         ensure!(self.first == self.vit.architecture.last_block(), "patches train through the last block alone");
-        Ok(Some(self.vit.patch_head(self.vit.architecture.pool(), None)?.forward(&self.source.tokens(samples)?)?))
+        Ok(Some(self.vit.patch_head(self.vit.architecture.pool(), None)?.forward(&input.tokens()?.first(count)?)?))
     }
 }

@@ -1,6 +1,7 @@
 //! Training methods. Each is a module of losses and epoch hooks over one trainer, and one line in [`registered`].
 
 mod adapter;
+mod batch;
 mod checkpoint;
 pub mod cure;
 mod encoder;
@@ -9,6 +10,7 @@ mod losses;
 mod optimiser;
 mod sepnet;
 mod simgcd;
+mod step;
 #[cfg(test)]
 mod testing;
 mod trainer;
@@ -17,14 +19,18 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use candle_core::Tensor;
+use rayon::prelude::*;
 
 pub use adapter::Adapter;
-pub use encoder::{Encoder, Sample, TokenSource, TunedBlocks};
+use batch::{Batch, BatchLabels};
+pub use encoder::{Encoder, Input, TunedBlocks};
+use step::Terms;
 pub use trainer::{Epoch, Trainer};
 
 use crate::cluster::{Labels, Rows};
 use crate::config::{self, Settings, Views};
 use crate::store::{Digest, Ingredients};
+use crate::tokens::Sample;
 
 /// The code for a value of `finetune.method`, unless that trains nothing.
 pub fn registered(method: config::Method) -> Option<&'static dyn Method> {
@@ -60,7 +66,7 @@ pub type Tuned = BTreeMap<String, Tensor>;
 
 pub fn digest_of<'a>(tensors: impl IntoIterator<Item = (&'a String, &'a Tensor)>) -> Result<Digest> {
     let digest = |(name, tensor)| Ok((name, Digest::of(bytemuck::cast_slice(&crate::kernels::values(tensor)?))));
-    Ok(Digest::of_value(&tensors.into_iter().map(digest).collect::<Result<Vec<_>>>()?))
+    Ok(Digest::of_value(&Vec::from_iter(tensors).into_par_iter().map(digest).collect::<Result<Vec<_>>>()?))
 }
 
 /// Which part of a backbone trains.

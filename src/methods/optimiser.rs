@@ -1,12 +1,11 @@
 //! SGD with momentum, and AdamW. Under both, only matrices decay.
 
 use anyhow::{Context, Result};
-use candle_core::backprop::GradStore;
-use candle_core::{DType, Var};
+use candle_core::{DType, Tensor, Var};
 use serde::Serialize;
 
 use crate::config::Finetune;
-use crate::kernels::{AdamRule, SgdRule, adam_step, sgd_step};
+use crate::kernels::{AdamRule, Gradients, SgdRule, adam_step, sgd_step};
 
 #[derive(Clone, Copy, Serialize)]
 pub enum Rule {
@@ -38,7 +37,7 @@ impl Parameter {
     }
 
     /// Gives the variable new values, and forgets where the old ones were heading.
-    pub fn restart_at(&self, values: &candle_core::Tensor) -> Result<()> {
+    pub fn restart_at(&self, values: &Tensor) -> Result<()> {
         self.variable.set(values)?;
         Ok(self.velocity.set(&values.zeros_like()?)?)
     }
@@ -65,9 +64,9 @@ impl<'a> Optimiser<'a> {
         own.chain(self.parameters.iter().zip(&self.squares).map(|(p, square)| named("square.", p, square))).collect()
     }
 
-    /// `share` is that of the peak learning rates, and `step` counts from 1. A missing gradient is an error: candle
+    /// `share` is that of the peak learning rates, and `step` is a u32 that counts from 1. A missing gradient is an error: candle
     /// can drop one silently.
-    pub fn step(&self, gradients: &GradStore, share: f64, step: usize) -> Result<()> {
+    pub fn step(&self, gradients: &Gradients, share: f64, step: &Tensor) -> Result<()> {
         for (i, Parameter { name, variable, velocity, peak_lr }) in self.parameters.iter().enumerate() {
             let gradient = gradients.get(variable).with_context(|| format!("{name} got no gradient"))?;
             let (lr, decays) = (share * peak_lr, f64::from(u8::from(variable.rank() > 1)));

@@ -5,13 +5,13 @@ use candle_core::Tensor;
 
 use super::cure::losses::{cross_entropy, entropy_regulariser, log_posterior, teacher};
 use super::layers::{Projection, random_prototypes};
-use super::losses::{bar_absent, instance_contrast, other_view, supervised_contrast, warmed};
+use super::losses::{bar_absent, contrast, instances, other_view, warmed};
 use super::optimiser::{Parameter, Rule};
-use super::trainer::{Batch, Draw, Objective, Phase, Terms, epochs_for};
-use super::{Encoder, Facts, Job, Method, Trained, Tuned, Unfrozen};
-use crate::cluster::{Labels, Rows};
+use super::trainer::{Draw, Objective, Phase, epochs_for};
+use super::{Batch, BatchLabels, Encoder, Facts, Job, Method, Terms, Trained, Tuned, Unfrozen};
+use crate::cluster::Rows;
 use crate::config::{self, Settings};
-use crate::kernels::{matmul, seeded, unit};
+use crate::kernels::{dots, row_dots, seeded, unit};
 
 pub struct Simgcd;
 
@@ -52,9 +52,8 @@ impl Method for Simgcd {
 }
 
 /// SupCon on the labelled rows and InfoNCE on all, at the authors' temperatures.
-pub fn contrastive_terms(z: &Tensor, labels: &Labels) -> Result<[Tensor; 2]> {
-    let all: Vec<usize> = (0..labels.of_row.len()).collect();
-    Ok([supervised_contrast(z, labels, 0.07)?, instance_contrast(z, &all, 1.0)?])
+pub fn contrastive_terms(z: &Tensor, labels: &BatchLabels) -> Result<[Tensor; 2]> {
+    Ok([contrast(z, 0.07, &labels.classes)?, contrast(z, 1.0, &instances(z)?)?])
 }
 
 struct Heads<'a> {
@@ -82,18 +81,18 @@ impl Objective for Heads<'_> {
     fn loss(&self, &Batch { features, labels, progress, .. }: &Batch) -> Result<Terms> {
         let config::Simgcd { supervised_weight, entropy_weight, teacher_start, teacher_end, teacher_warmup } =
             *self.settings;
-        let all_cosines = matmul(features, &unit(&self.prototypes.variable)?.t()?)?;
+        let all_cosines = dots(features, &unit(&self.prototypes.variable)?)?;
         let cosines = bar_absent(&all_cosines, labels)?;
         let (log_p, rest) = (log_posterior(&all_cosines)?, 1.0 - supervised_weight);
         let teacher = teacher(&cosines, warmed(teacher_start, teacher_end, teacher_warmup, progress))?;
-        let distillation = (other_view(&teacher)? * &log_p)?.sum(1)?.mean_all()?.neg()?;
+        let distillation = row_dots(&other_view(&teacher)?, &log_p)?.mean_all()?.neg()?;
         let [by_class, by_image] = contrastive_terms(&self.projection.of_features(features)?, labels)?;
         Ok(vec![
-            ("supervised", (cross_entropy(&log_p, labels)? * supervised_weight)?),
-            ("supervised_contrast", (by_class * supervised_weight)?),
-            ("distillation", (distillation * rest)?),
-            ("instance_contrast", (by_image * rest)?),
-            ("entropy", (entropy_regulariser(&log_posterior(&cosines)?, None)? * (rest * entropy_weight))?),
+            ("supervised", supervised_weight, cross_entropy(&log_p, labels)?),
+            ("supervised_contrast", supervised_weight, by_class),
+            ("distillation", rest, distillation),
+            ("instance_contrast", rest, by_image),
+            ("entropy", rest * entropy_weight, entropy_regulariser(&log_posterior(&cosines)?, None)?),
         ])
     }
 }
@@ -107,5 +106,14 @@ mod tests {
     fn every_tensor_has_the_gradient_of_finite_differences() -> Result<()> {
         let (settings, encoder) = (settled(&Simgcd, &[]), blocks(2)?);
         assert_all_gradients(&encoder, &Heads::new(&settings, 3, &encoder)?, &labels(&[0, 1, -1, -1, 0, -1], 2), 2)
+    }
+
+    #[cfg(feature = "cuda")]
+    #[test]
+    fn on_cuda_it_has_the_cpus_gradients() -> Result<()> {
+        let (settings, labels) = (settled(&Simgcd, &[]), labels(&[0, 1, -1, -1, 0, -1], 2));
+        crate::methods::testing::assert_same_on_cuda(2, &labels, 2, |encoder| {
+            Ok(Box::new(Heads::new(&settings, 3, encoder)?))
+        })
     }
 }

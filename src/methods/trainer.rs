@@ -1,25 +1,27 @@
 //! The one training loop: batches, the schedule, gradients and checkpoints.
 
-use anyhow::{Context, Result, ensure};
-use candle_core::backprop::GradStore;
-use candle_core::{Tensor, Var};
+use anyhow::{Result, ensure};
+use candle_core::{Device, Tensor, Var};
 use rand::seq::{IndexedRandom, SliceRandom};
 use serde::{Deserialize, Serialize};
 
 use super::checkpoint;
 use super::optimiser::{Optimiser, Parameter, Rule, cosine_decay};
-use super::{Encoder, Sample};
+use super::step::{self, Terms};
+use super::{Batch, BatchLabels, Encoder, Sample};
 use crate::cluster::Labels;
 use crate::config::Settings;
-use crate::kernels::{Rng, seeded};
-use crate::progress::{Reporter, SaveTimer, go_on};
+use crate::kernels::{Download, Replay, Rng, seeded};
+use crate::progress::{Reporter, go_on};
 use crate::store::{Area, Cache, Ingredients};
 
 pub(super) const DIVERGED: &str =
     "training diverged; lower the learning rates (finetune.lr, cure.tune_lr, sepnet.pretrain_lr)";
 
-/// The named parts of a loss, each already weighted.
-pub type Terms = Vec<(&'static str, Tensor)>;
+/// A GPU may be this many steps ahead of the losses that the host has seen.
+const MOST_AHEAD: usize = 64;
+/// With fewer steps to an epoch, capturing one takes longer than it saves.
+const FEWEST_REPLAYED: usize = 4;
 
 /// What a method adds to the loop.
 pub trait Objective: Sync {
@@ -32,22 +34,17 @@ pub trait Objective: Sync {
     fn begin_epoch(&self, _epoch: usize, _encoder: &dyn Encoder) -> Result<()> {
         Ok(())
     }
+    /// Called before an epoch's steps, and before the rest of them in a run that resumes.
+    fn before_steps(&self) -> Result<()> {
+        Ok(())
+    }
     /// A row whose view is to stand in for `row`'s second one.
     fn partner(&self, _row: usize, _rng: &mut Rng) -> Result<Option<usize>> {
         Ok(None)
     }
-    /// Called once a step.
+    /// A GPU calls this for an epoch's first steps and replays it for the rest, so it may depend on nothing that changes
+    /// within an epoch but tensors, and may read none of those back.
     fn loss(&self, batch: &Batch) -> Result<Terms>;
-}
-
-pub struct Batch<'a> {
-    /// A row for each sample: the first view of some rows, then their second if there is one.
-    pub features: &'a Tensor,
-    pub labels: &'a Labels,
-    pub samples: &'a [Sample],
-    pub encoder: &'a dyn Encoder,
-    /// From 0 to 1, by epoch.
-    pub progress: f64,
 }
 
 /// What a batch is made of.
@@ -58,6 +55,12 @@ pub enum Draw {
     TwoViews,
     /// With labelled and unlabelled rows drawn equally often.
     BalancedPairs,
+}
+
+impl Draw {
+    fn views(self) -> usize {
+        if matches!(self, Self::Centres | Self::OneView) { 1 } else { 2 }
+    }
 }
 
 /// One stretch of training. It is a step of its own in the cache.
@@ -127,34 +130,52 @@ impl Trainer<'_> {
 
         let (rows, batch_size) = (phase.labels.of_row.len(), self.settings.finetune.batch_size.settled());
         let per_epoch = steps_per_epoch(rows, batch_size);
-        let (total, mut timer, mut order) = (phase.epochs * per_epoch, SaveTimer::start(), Vec::new());
+        let (total, mut timer) = (phase.epochs * per_epoch, checkpoint::timer(&state));
         self.reporter.begin(phase.name, progress.step, total);
         while progress.step < total {
-            let (epoch, place) = (progress.step / per_epoch, progress.step % per_epoch);
+            let (epoch, first) = (progress.step / per_epoch, progress.step % per_epoch);
             let elapsed = epoch as f64 / phase.epochs as f64;
-            if place == 0 {
+            if first == 0 {
                 objective.begin_epoch(epoch, encoder)?;
                 let lr = phase.lr * cosine_decay(elapsed);
                 progress.history.push(Epoch { phase: phase.name.into(), epoch: epoch + 1, lr, terms: Vec::new() });
             }
-            if place == 0 || order.is_empty() {
-                order = self.order(phase, epoch);
+            objective.before_steps()?;
+            let (order, size) = (self.order(phase, epoch), batch_size.min(rows));
+            let is_whole = size * phase.draw.views() <= encoder.chunk();
+            let mut replay =
+                Replay::new(encoder.device(), is_whole && encoder.is_light() && per_epoch >= FEWEST_REPLAYED);
+            let (mut names, mut losses) = (Vec::new(), Vec::new());
+            for (place, batch) in order.chunks(size).enumerate().take(per_epoch).skip(first) {
+                let samples = self.samples(phase, encoder, objective, batch, progress.step)?;
+                progress.step += 1;
+                let mut input = encoder.load(&samples)?;
+                let number = Tensor::new(progress.step as u32, &Device::Cpu)?;
+                let mut changing = vec![BatchLabels::pack(phase.labels, batch, &samples)?, number];
+                changing.extend(input.handle().cloned());
+                losses.push(replay.run(&changing, |changing| {
+                    let labels = &BatchLabels::unpack(phase.labels, &changing[0])?;
+                    input.handle().into_iter().for_each(|handle| *handle = changing[2].clone());
+                    let input = &input;
+                    let (gradients, terms) = step::gradients(encoder, &samples, input, |features| {
+                        objective.loss(&Batch { features, labels, input, encoder, progress: elapsed })
+                    })?;
+                    optimiser.step(&gradients, cosine_decay(elapsed), &changing[1])?;
+                    names = terms.names;
+                    Ok(terms.values)
+                })?);
+
+                let verdict = go_on(self.reporter);
+                let saves = progress.step == total || timer.is_due() || verdict.is_err();
+                if saves || place + 1 == per_epoch || losses.len() == MOST_AHEAD || encoder.device().is_cpu() {
+                    self.reporter.advance(losses.len());
+                    progress.history[epoch].add(&names, losses.drain(..), per_epoch)?;
+                }
+                if saves {
+                    checkpoint::save(&file, &state, &progress)?;
+                }
+                verdict?;
             }
-            let batch = &order[place * batch_size..][..batch_size.min(rows)];
-            let samples = self.samples(phase, encoder, objective, batch, progress.step)?;
-            let labels = phase.labels.select(&batch.repeat(samples.len() / batch.len()));
-            let (terms, gradients) = differentiate(encoder, &samples, |features| {
-                objective.loss(&Batch { features, labels: &labels, samples: &samples, encoder, progress: elapsed })
-            })?;
-            progress.history[epoch].add(&terms, per_epoch)?;
-            progress.step += 1;
-            optimiser.step(&gradients, cosine_decay(elapsed), progress.step)?;
-            let verdict = go_on(self.reporter);
-            if progress.step == total || timer.is_due() || verdict.is_err() {
-                checkpoint::save(&file, &state, &progress)?;
-            }
-            verdict?;
-            self.reporter.advance(1);
         }
         self.reporter.end();
         Ok(progress.history)
@@ -189,54 +210,27 @@ impl Trainer<'_> {
             Ok((Sample { row, view: first }, Sample { row: partner.unwrap_or(row), view: second }))
         };
         let (first, second): (Vec<_>, Vec<_>) = rows.iter().map(pair).collect::<Result<_>>()?;
-        Ok(if phase.draw == Draw::OneView { first } else { [first, second].concat() })
+        Ok(if phase.draw.views() == 1 { first } else { [first, second].concat() })
     }
 }
 
 impl Epoch {
-    fn add(&mut self, terms: &Terms, steps: usize) -> Result<()> {
-        self.terms.resize(terms.len(), Default::default());
-        for ((name, term), mean) in terms.iter().zip(&mut self.terms) {
-            let value = f64::from(term.to_scalar::<f32>()?);
-            ensure!(
-                value.is_finite(),
-                "the {name} loss is not finite in epoch {} of {}: {DIVERGED}",
-                self.epoch,
-                self.phase
-            );
-            *mean = (name.to_string(), mean.1 + value / steps as f64);
+    /// Counts in the terms of some of its `steps`.
+    fn add(&mut self, names: &[&str], losses: impl Iterator<Item = Download>, steps: usize) -> Result<()> {
+        self.terms.resize(names.len(), Default::default());
+        // Waiting for the latest first makes it one wait.
+        let losses = Vec::from_iter(losses).into_iter().rev().map(Download::wait).collect::<Result<Vec<_>, _>>()?;
+        for values in losses.into_iter().rev() {
+            for ((name, value), mean) in names.iter().zip(values).zip(&mut self.terms) {
+                ensure!(
+                    value.is_finite(),
+                    "the {name} loss is not finite in epoch {} of {}: {DIVERGED}",
+                    self.epoch,
+                    self.phase
+                );
+                *mean = (name.to_string(), mean.1 + f64::from(value) / steps as f64);
+            }
         }
         Ok(())
     }
-}
-
-pub(super) fn total(terms: &Terms) -> Result<Tensor> {
-    Ok(Tensor::stack(&terms.iter().map(|(_, term)| term).collect::<Vec<_>>(), 0)?.sum_all()?)
-}
-
-/// The loss and its gradients. A batch too large to hold is encoded twice: once for the loss, and then a chunk at a
-/// time to carry the loss's gradient back. The result is the same.
-pub(super) fn differentiate(
-    encoder: &dyn Encoder,
-    samples: &[Sample],
-    loss: impl FnOnce(&Tensor) -> Result<Terms>,
-) -> Result<(Terms, GradStore)> {
-    if samples.len() <= encoder.chunk() {
-        let terms = loss(&encoder.encode(samples)?)?;
-        return total(&terms)?.backward().map(|gradients| (terms, gradients)).map_err(Into::into);
-    }
-    let features = Var::from_tensor(&encoder.encode_frozen(samples)?)?;
-    let terms = loss(&features)?;
-    let mut gradients = total(&terms)?.backward()?;
-    let upstream = gradients.remove(&features).context("the loss does not depend on the features")?.detach();
-    for (i, chunk) in samples.chunks(encoder.chunk()).enumerate() {
-        let part =
-            (encoder.encode(chunk)? * upstream.narrow(0, i * encoder.chunk(), chunk.len())?)?.sum_all()?.backward()?;
-        for (name, variable) in encoder.variables() {
-            let gradient = part.get(variable).with_context(|| format!("{name} got no gradient"))?.detach();
-            let sum = gradients.remove(variable).map_or(Ok(gradient.clone()), |sum| sum + gradient)?;
-            gradients.insert(variable, sum);
-        }
-    }
-    Ok((terms, gradients))
 }

@@ -37,6 +37,11 @@ fn cosine(points: &Rows, a: usize, b: usize) -> f32 {
     points.row(a).iter().zip(points.row(b)).map(|(a, b)| a * b).sum()
 }
 
+/// The report searches only a sample, so it leaves a GPU alone.
+fn neighbours(points: &Rows, k: usize) -> Vec<Vec<usize>> {
+    nearest_neighbours(points, k, &candle_core::Device::Cpu).expect(crate::cluster::ON_CPU)
+}
+
 /// At most `most` of the numbers below `count`, evenly spread.
 fn spread(count: usize, most: usize) -> Vec<usize> {
     (0..count.min(most)).map(|i| i * count / count.min(most)).collect()
@@ -48,7 +53,7 @@ impl Findings {
     pub fn of_pretrained(read: impl Fn(&[usize]) -> Result<Rows>, labels: &Labels) -> Result<Self> {
         let searched = spread(labels.of_row.len(), MOST_SEARCHED);
         let points = read(&searched)?;
-        let nearest = nearest_neighbours(&points, 1).into_iter().enumerate();
+        let nearest = neighbours(&points, 1).into_iter().enumerate();
         let pairs = nearest.filter_map(|(a, others)| others.first().map(|&b| (a.min(b), a.max(b))));
         let pairs: BTreeSet<_> = pairs.filter(|&(a, b)| cosine(&points, a, b) >= DUPLICATE_COSINE).collect();
         let mut duplicates: Vec<_> = pairs.into_iter().collect();
@@ -121,7 +126,7 @@ fn doubtful(points: &Rows, labels: &Labels) -> Vec<(usize, usize)> {
         // A class of one or two rows has no neighbours of its own to find.
         (sizes[classes[i]] > 2 && votes(classes[i]) == 0).then_some((rows[i], rows[rival]))
     };
-    nearest_neighbours(&points.select(&rows), VOTERS).into_iter().enumerate().filter_map(judge).collect()
+    neighbours(&points.select(&rows), VOTERS).into_iter().enumerate().filter_map(judge).collect()
 }
 
 /// t-SNE. It gives the same map each time: from a seeded start, on one thread.
@@ -141,7 +146,7 @@ fn flatten(points: &Rows) -> Vec<[u16; 2]> {
             .collect()
     };
     let neighbours: Vec<Vec<_>> =
-        nearest_neighbours(points, 3 * perplexity).into_iter().enumerate().map(with_distances).collect();
+        neighbours(points, 3 * perplexity).into_iter().enumerate().map(with_distances).collect();
     let places = one_thread.install(|| {
         let mut map = bhtsne::tSNE::<f32, _>::new(&neighbours);
         map.perplexity(perplexity as f32)

@@ -2,21 +2,24 @@
 
 use std::cell::RefCell;
 use std::path::Path;
+use std::sync::Arc;
 
 use anyhow::Result;
 use bytemuck::cast_slice;
 
 use super::context::Context;
+use super::device::workload;
 use super::extract::CLS;
-use super::fresh::FreshViews;
 use super::model::{ADAPTER, save_metric};
+use super::recorder::record;
 use super::tokens::{self, Bank};
 use crate::cluster::{Clustering, Labels, Metric, Rows, ordered_centroids};
 use crate::config::{Clusterer, Views};
-use crate::kernels::open_device;
+use crate::kernels::Gathered;
 use crate::methods::{Adapter, Backbone, Encoder, Trained, Tuned, TunedBlocks, Unfrozen};
 use crate::store::tables;
 use crate::store::{Area, Digest, Ingredients, Series};
+use crate::tokens::{Budget, TokenSource, Workload};
 
 /// Takes some of a dataset's rows with their embeddings.
 pub type Sink<'a> = &'a mut dyn FnMut(&[usize], Rows) -> Result<()>;
@@ -48,40 +51,79 @@ impl Data<'_> {
     fn ingredients(&self, step: &str, rows: &[usize]) -> Ingredients {
         let contents: Vec<u8> =
             self.dataset_rows(rows).into_iter().flat_map(|row| self.context.dataset.digests[row].0).collect();
-        self.context.with_model(step).code(env!("NEWKIND_FINETUNE_CODE")).input("rows", Digest::of(&contents))
+        self.context
+            .with_bits(self.context.with_model(step))
+            .code(env!("NEWKIND_FINETUNE_CODE"))
+            .input("rows", Digest::of(&contents))
     }
 }
 
 pub struct Images<'a> {
     data: Data<'a>,
-    /// Open banks are safe from eviction.
+    /// A CPU's, which are safe from eviction while they are open.
     banks: RefCell<Vec<Bank<'a>>>,
+    /// A GPU's latest, with the key of its tokens. It holds one at a time.
+    resident: RefCell<Option<(Digest, Arc<TokenSource<'a>>)>>,
 }
 
 impl<'a> Images<'a> {
     pub fn new(data: Data<'a>) -> Self {
-        Self { data, banks: RefCell::default() }
+        Self { data, banks: RefCell::default(), resident: RefCell::default() }
+    }
+
+    fn key(&self, tuned: &Tuned, first: usize) -> Result<Digest> {
+        Ok(tokens::ingredients(self.data.context, &tokens::before(tuned, first), 0, first)?.key())
+    }
+
+    /// Gives up the GPU's bank, and returns it if it is of the tokens with this `key`.
+    fn take_resident(&self, key: Digest) -> Option<Arc<TokenSource<'a>>> {
+        self.resident.take().filter(|resident| resident.0 == key).map(|resident| resident.1)
+    }
+
+    fn on_disk(&self, tuned: &Tuned, first: usize, rows: Vec<usize>, views: Views) -> Result<TokenSource<'a>> {
+        let context = self.data.context;
+        let open = |view| Bank::open(context, tuned, view, first, rows.clone(), false);
+        let mut banks = self.banks.borrow_mut();
+        *banks = (0..views.stored()).map(open).collect::<Result<_>>()?;
+        let bank = banks.iter_mut().map(Bank::load).collect::<Result<_>>()?;
+        let maker = (views == Views::Fresh).then(|| tokens::maker(context, tuned, first, context.has_eight_bit_bank()));
+        Ok(TokenSource { views: views.drawn(), rows, bank, maker: maker.transpose()? })
+    }
+
+    fn on_gpu(
+        &self,
+        tuned: &Tuned,
+        work: &Workload,
+        budget: Budget,
+        rows: Vec<usize>,
+        views: Views,
+    ) -> Result<Arc<TokenSource<'a>>> {
+        let (context, key) = (self.data.context, self.key(tuned, work.first)?);
+        // The centre views are all that an encoder of one view is asked for.
+        let serves = |source: &Arc<TokenSource>| source.rows == rows && [1, source.views].contains(&views.drawn());
+        let source = match self.take_resident(key).filter(serves) {
+            Some(source) => source,
+            None => {
+                let maker = tokens::maker(context, tuned, work.first, context.has_eight_bit_bank())?;
+                let placement = budget.place(work, maker.prefix.format);
+                let bank = maker.bank(&rows, placement, context.device()?, &*context.reporter)?;
+                Arc::new(TokenSource { views: views.drawn(), rows, bank, maker: Some(maker) })
+            }
+        };
+        self.resident.replace(Some((key, source.clone())));
+        Ok(source)
     }
 }
 
 impl Backbone for Images<'_> {
     fn encoder(&self, tuned: &Tuned, part: Unfrozen, rows: &[usize], views: Views) -> Result<Box<dyn Encoder + '_>> {
-        let (context, vit) = (self.data.context, self.data.context.vit()?);
-        let first = match part {
-            Unfrozen::FromFirstBlock => context.settings.finetune.first_block.settled(),
-            Unfrozen::LastBlock => vit.architecture.last_block(),
+        let (context, rows) = (self.data.context, self.data.dataset_rows(rows));
+        let work = workload(&context.settings, context.architecture()?, part, rows.len(), views);
+        let (source, chunk) = match context.budget()? {
+            Some(budget) => (self.on_gpu(tuned, &work, budget, rows, views)?, budget.chunk(&work)),
+            None => (Arc::new(self.on_disk(tuned, work.first, rows, views)?), work.chunk_on_cpu()),
         };
-        let open = |view| Bank::open(context, tuned, view, first, self.data.dataset_rows(rows), false);
-        let mut banks = self.banks.borrow_mut();
-        *banks = (0..views.stored()).map(open).collect::<Result<_>>()?;
-        let (mut tokens, vit) =
-            (banks.iter_mut().map(Bank::load).collect::<Result<Vec<_>>>()?, vit.with(tuned.clone()));
-        if views != Views::Fresh {
-            return Ok(Box::new(TunedBlocks::new(&vit, first, tokens)?));
-        }
-        let prefix = vit.prefix(first, context.settings.extract.precision.settled())?;
-        let source = FreshViews { context, prefix, rows: self.data.dataset_rows(rows), centres: tokens.remove(0) };
-        Ok(Box::new(TunedBlocks::new(&vit, first, source)?))
+        Ok(Box::new(TunedBlocks::new(&context.vit()?.with(tuned.clone()), work.first, source, chunk)?))
     }
 
     fn ingredients(&self, step: &str, rows: &[usize]) -> Ingredients {
@@ -94,18 +136,25 @@ impl Model for Images<'_> {
         let Data { context, readable, .. } = self.data;
         let (vit, digests) = (context.vit()?.with(tuned.clone()), &context.dataset.digests);
         let (last, width) = (vit.architecture.last_block(), vit.architecture.width);
-        let key =
-            tokens::ingredients(context, tuned, 0, last)?.value("pool", "trained").code(env!("NEWKIND_FINETUNE_CODE"));
-        let mut features = Series::open(&context.cache, Area::Features, key.key(), 4 * width, digests, false)?;
+        let key = context.with_bits(tokens::ingredients(context, tuned, 0, last)?).value("pool", "trained");
+        let key = key.code(env!("NEWKIND_FINETUNE_CODE")).key();
+        let mut features = Series::open(&context.cache, Area::Features, key, 4 * width, digests, false)?;
         let missing = features.missing(readable, digests);
-        let mut bank = Bank::open(context, tuned, 0, last, readable.to_vec(), false)?;
+        let resident = if context.on_cpu() { None } else { self.take_resident(self.key(tuned, last)?) };
+        let mut bank = Bank::open(context, tuned, 0, last, readable.to_vec(), false)?.for_trained(resident.as_deref());
         self.banks.borrow_mut().clear();
-        let store = |images: &[Digest], tokens: &[_]| {
-            features.append_rows(images.iter().copied(), &Rows::from_tensor(&vit.features(tokens, last)?)?)
-        };
-        let failed = bank.stream("embed", &missing, |_| false, store)?;
-        bank.expect_none(&failed)?;
-        features.save()?;
+        let failed = record(
+            &mut features,
+            "lower finetune.lr",
+            |_| Ok(()),
+            |recorder| {
+                let store = |images: &[Digest], tokens: &[_]| {
+                    recorder(images, &vit.features(&Gathered::new(tokens, &vit.device)?, last)?)
+                };
+                bank.stream("embed", &missing, |_| false, store)
+            },
+        )?;
+        context.dataset.expect_none(&failed)?;
         features.scan(readable, digests, sink)
     }
 
@@ -132,8 +181,8 @@ impl<'a> Embeddings<'a> {
 
     /// The metric alone, with the guided clustering's centroids as prototypes.
     pub fn untrained(&self, classes: usize) -> Result<Trained> {
-        let clustering =
-            Clustering { clusterer: Clusterer::Guided, count: classes, seed: self.data.context.settings.seed };
+        let (seed, device) = (self.data.context.settings.seed, self.data.context.device()?);
+        let clustering = Clustering { clusterer: Clusterer::Guided, count: classes, seed, device };
         let prototypes =
             ordered_centroids(&self.points, self.labels, &clustering.partition(&self.points, self.labels)?, classes)?;
         Ok(Trained { tuned: Tuned::new(), prototypes, absent: self.labels.absent.clone(), history: Vec::new() })
@@ -142,8 +191,8 @@ impl<'a> Embeddings<'a> {
 
 impl Backbone for Embeddings<'_> {
     fn encoder(&self, tuned: &Tuned, _: Unfrozen, rows: &[usize], views: Views) -> Result<Box<dyn Encoder + '_>> {
-        let device = open_device(self.data.context.settings.device.settled())?;
-        Ok(Box::new(Adapter::new(self.points.select(rows), &self.labels.select(rows), views.stored(), tuned, &device)?))
+        let device = self.data.context.device()?;
+        Ok(Box::new(Adapter::new(self.points.select(rows), &self.labels.select(rows), views.stored(), tuned, device)?))
     }
 
     fn ingredients(&self, step: &str, rows: &[usize]) -> Ingredients {

@@ -4,20 +4,23 @@ use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
 
-use super::feed::{Feed, in_parallel};
+use super::device::{check_model, on_device};
 use super::model::{ADAPTER, Categories, INPUT, Input, METRIC, PROTOTYPES, load_metric, load_prototypes, under};
+use super::recorder::record;
 use crate::cluster::{Choice, Rows, nearest_prototypes};
-use crate::config::{DeviceChoice, Fit, Precision};
+use crate::config::{DeviceChoice, Fit, Memory, Precision};
 use crate::dataset::{Dataset, Failures, Kind, View};
-use crate::kernels::{has_bf16_dot_product, open_device};
+use crate::kernels::{Engine, Gathered, has_bf16_dot_product};
 use crate::progress::Reporter;
 use crate::store::{Area, Cache, Ingredients, Series, read_json};
+use crate::tokens::{Budget, Feed, Maker, Pace};
 use crate::vit::Vit;
 
 pub struct Classifier<'a> {
     /// The run's output folder.
     pub run: &'a Path,
     pub device: DeviceChoice,
+    pub memory: &'a Memory,
     pub cache: &'a Cache,
     pub reporter: &'a dyn Reporter,
 }
@@ -53,7 +56,7 @@ impl Classifier<'_> {
         };
         let failed = match (read_json(&run.join(INPUT))?, dataset.kind) {
             (Input::Images { fit, precision }, Kind::Images) => {
-                self.embed(dataset, rows, (fit, precision), width, choose)?
+                self.embed(dataset, rows, (fit, precision), width, choose).map_err(Engine::advise)?
             }
             (Input::Embeddings, Kind::Embeddings) => dataset.embeddings(rows, choose)?,
             (_, given) => {
@@ -81,27 +84,36 @@ impl Classifier<'_> {
         };
         let (precision, folder) = (if is_at_hand { precision } else { Precision::F32 }, self.run.join("model"));
         let model = ["model.safetensors", "config.json"].map(|name| self.cache.digest(&folder.join(name)));
-        let key =
-            Ingredients::of("predict").code(env!("NEWKIND_FINETUNE_CODE")).value("run as", (on_cpu, fit, precision));
+        let key = on_device(Ingredients::of("predict"), self.device)
+            .code(env!("NEWKIND_FINETUNE_CODE"))
+            .value("run as", (fit, precision));
         let key = key.value("model", model.into_iter().collect::<Result<Vec<_>>>()?).key();
         let mut features = Series::open(self.cache, Area::Features, key, 4 * width, digests, false)?;
 
         let missing = features.missing(rows, digests);
         let mut failed = Failures::new();
         if !missing.is_empty() {
-            let vit = Vit::from_folder(&folder, &open_device(self.device)?)?;
-            let (last, size) = (vit.architecture.last_block(), vit.architecture.image_size);
-            let prefix = vit.prefix(last, precision)?;
+            let engine = Engine::open(self.device, precision, self.cache.clone())?;
+            let (budget, vit) = (Budget::of(&engine, self.memory)?, Vit::from_folder(&folder, &engine.device)?);
+            check_model(self.device, Some(&vit.architecture))?;
+            let (last, pace) = (vit.architecture.last_block(), Pace::new(budget, &vit.architecture, precision));
+            let view = View { size: vit.architecture.image_size, fit, number: 0, seed: 0 };
+            let maker =
+                Maker { dataset, prefix: vit.prefix(last, precision)?, view, pace, computed: &Default::default() };
             reporter.begin("predict", rows.len() - missing.len(), rows.len());
-            failed = Feed { dataset, view: View { size, fit, number: 0, seed: 0 }, on_cpu, reporter }.run(
-                &missing,
-                |rows, views| {
-                    let tokens = in_parallel(on_cpu, views, |views| Ok(prefix.forward(views)?))?;
-                    let points = Rows::from_tensor(&vit.features(&tokens, last)?)?;
-                    features.append_rows(rows.iter().map(|&row| digests[row]), &points)
+            let advice = "predict with --set device=cpu, or train again with extract.precision=f32";
+            failed = record(
+                &mut features,
+                advice,
+                |_| Ok(()),
+                |recorder| {
+                    Feed { dataset, view, pace, reporter }.run(&missing, |rows, pictures| {
+                        let (images, tokens) =
+                            (Vec::from_iter(rows.iter().map(|&row| digests[row])), maker.forward(pictures)?);
+                        recorder(&images, &vit.features(&Gathered::new(&tokens, &vit.device)?, last)?)
+                    })
                 },
             )?;
-            features.save()?;
             reporter.end();
         }
         let readable: Vec<usize> = rows.iter().copied().filter(|row| !failed.contains_key(row)).collect();

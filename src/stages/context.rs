@@ -7,16 +7,18 @@ use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context as _, Result, ensure};
 use arrow_array::ArrayRef;
+use candle_core::Device;
 
+use super::device::{Hardware, on_device};
 use super::{extract, plan};
 use crate::cluster::Labels;
 use crate::cluster::survey::Survey;
-use crate::config::{DeviceChoice, MOST_CLASSES, Settings};
+use crate::config::{Auto, DeviceChoice, MOST_CLASSES, Precision, Settings};
 use crate::dataset::{Dataset, Kind, Provenance, Truth};
-use crate::kernels::open_device;
 use crate::progress::Reporter;
 use crate::store::{Cache, Digest, Ingredients, State, tables};
-use crate::vit::{Checkpoint, Vit};
+use crate::tokens::{Budget, Pace};
+use crate::vit::{Architecture, Checkpoint, Vit};
 
 pub struct Context {
     pub settings: Settings,
@@ -34,6 +36,7 @@ pub struct Context {
     labels_digest: Digest,
     vit: OnceLock<Vit>,
     pub survey: OnceLock<Survey>,
+    hardware: Hardware,
 }
 
 impl Context {
@@ -48,8 +51,9 @@ impl Context {
             settings.backbone.model = std::fs::canonicalize(&settings.backbone.model)?.to_string_lossy().into();
         }
         let state = State::read(&out)?;
-        if let Some(device) = settings.device.given().filter(|_| state.stages.is_empty()) {
-            open_device(device)?;
+        let hardware = Hardware::new(&cache);
+        if settings.device != Auto::Auto && state.stages.is_empty() {
+            hardware.open(&settings)?;
         }
 
         let (dataset, truth) = Dataset::open(&mut settings, &cache, &*reporter)?;
@@ -57,7 +61,8 @@ impl Context {
         listed.check(&settings, "")?;
         let find = || Checkpoint::find(&settings.backbone.model, &cache, &*reporter);
         let checkpoint = (dataset.kind == Kind::Images).then(find).transpose()?;
-        let chosen = plan::settle(&mut settings, &listed, checkpoint.as_ref(), &cache, &state)?;
+        let chosen =
+            plan::settle(&mut settings, &listed, checkpoint.as_ref(), &cache, &state, (&hardware, &*reporter))?;
 
         let ids = tables::as_text(&dataset.ids)?;
         let ids_digest = Digest::of_value(&(dataset.ids.data_type().to_string(), ids.iter().collect::<Vec<_>>()));
@@ -81,6 +86,7 @@ impl Context {
             labels_digest,
             vit,
             survey,
+            hardware,
         };
         Ok((context, truth))
     }
@@ -99,9 +105,43 @@ impl Context {
         self.settings.device.settled() == DeviceChoice::Cpu
     }
 
+    pub fn architecture(&self) -> Result<&Architecture> {
+        Ok(&self.checkpoint.as_ref().context("embeddings have no backbone")?.architecture)
+    }
+
+    pub fn device(&self) -> Result<&Device> {
+        Ok(&self.hardware.open(&self.settings)?.0.device)
+    }
+
+    /// None on a CPU.
+    pub fn budget(&self) -> Result<Option<Budget>> {
+        Ok(self.hardware.open(&self.settings)?.1)
+    }
+
+    pub fn pace(&self) -> Result<Pace> {
+        Ok(Pace::new(self.budget()?, self.architecture()?, self.settings.extract.precision.settled()))
+    }
+
+    pub fn has_eight_bit_bank(&self) -> bool {
+        if self.on_cpu() {
+            self.settings.extract.precision == Auto::Is(Precision::Int8)
+        } else {
+            self.settings.memory.bits == Auto::Is(8)
+        }
+    }
+
+    /// A step that reads the bank. A CPU's bits follow from the precision.
+    pub fn with_bits(&self, ingredients: Ingredients) -> Ingredients {
+        if self.on_cpu() || self.checkpoint.is_none() {
+            ingredients
+        } else {
+            ingredients.settings(&self.settings, &["memory.bits"])
+        }
+    }
+
     /// A step that depends on how the model is run.
     pub fn with_model(&self, step: &str) -> Ingredients {
-        let ingredients = Ingredients::of(step).value("device", if self.on_cpu() { "cpu" } else { "cuda" });
+        let ingredients = on_device(Ingredients::of(step), self.settings.device.settled());
         match &self.checkpoint {
             Some(checkpoint) => ingredients
                 .input("backbone.model", checkpoint.digest)
@@ -124,7 +164,7 @@ impl Context {
             return Ok(vit);
         }
         let checkpoint = self.checkpoint.as_ref().context("embeddings have no backbone")?;
-        let vit = checkpoint.load(&open_device(self.settings.device.settled())?)?;
+        let vit = checkpoint.load(self.device()?)?;
         Ok(self.vit.get_or_init(|| vit))
     }
 

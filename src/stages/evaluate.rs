@@ -87,7 +87,8 @@ fn score_test(
     folder: &Path,
 ) -> Result<TestScores> {
     let Context { out: run, cache, reporter, settings, .. } = context;
-    let classifier = Classifier { run, device: settings.device.settled(), cache, reporter: &**reporter };
+    let classifier =
+        Classifier { run, device: settings.device.settled(), memory: &settings.memory, cache, reporter: &**reporter };
     let found = classifier
         .classify(dataset, &dataset.all_rows().into_iter().filter(|&row| truth.0.is_valid(row)).collect::<Vec<_>>())?;
     let categories =

@@ -1,19 +1,19 @@
 //! The first stage: each row's pretrained CLS embedding, and an image's patch features.
 
 use std::collections::{BTreeMap, HashSet};
-use std::fs;
 use std::path::Path;
 
-use anyhow::{Result, ensure};
-use bytemuck::cast_slice;
+use anyhow::Result;
+use candle_core::Tensor;
 
 use super::context::Context;
-use super::feed::in_parallel;
+use super::patches::PatchFiles;
 use super::plan::training_rows;
+use super::recorder::record;
 use super::tokens::{self, Bank};
 use crate::config::Patches;
 use crate::dataset::Failures;
-use crate::kernels::{Rows, values};
+use crate::kernels::{Gathered, Rows};
 use crate::methods::Tuned;
 use crate::store::tables::{self, GROUP_VALUES, Writer};
 use crate::store::{Area, Ingredients, Series};
@@ -21,7 +21,7 @@ use crate::vit::Architecture;
 
 pub const CLS: &str = "cls.parquet";
 pub const SKIPPED: &str = "skipped.parquet";
-const GROUPS_PER_FILE: usize = 16;
+pub const NOT_FINITE: &str = "check backbone.model, or set extract.precision=f32";
 
 pub fn ingredients(context: &Context) -> Ingredients {
     let keys: &[&str] = if context.checkpoint.is_some() { &["extract.patches"] } else { &[] };
@@ -88,82 +88,62 @@ impl<'a> Features<'a> {
         self.series.missing(rows, &self.context.dataset.digests)
     }
 
-    /// Computes those of `rows` that are missing. With `discard`, their stored tokens are not used.
-    pub fn complete(&mut self, rows: &[usize], discard: bool) -> Result<Failures> {
+    /// Computes those of `rows` that are missing. With `discard`, their stored tokens are not used. `grown` is shown
+    /// the features as they come.
+    pub fn complete(
+        &mut self,
+        rows: &[usize],
+        discard: bool,
+        grown: impl FnMut(&Series) -> Result<()> + Send,
+    ) -> Result<Failures> {
         let (context, missing, last) = (self.context, self.missing(rows), self.architecture.last_block());
         if missing.is_empty() {
             return Ok(Failures::new());
         }
-        // On a GPU, tokens that training will not use are quicker to compute again than to store.
-        let worth_storing = context.on_cpu() || context.settings.finetune.first_block.settled() == last;
+        // A GPU computes tokens again more quickly than a disk gives them back.
         let (training, mut head) = (training_rows(&context.settings, &context.listed()), None);
-        let keep = |row: usize| worth_storing && training.binary_search(&row).is_ok();
-        let mut bank = Bank::open(context, &Tuned::new(), 0, last, rows.to_vec(), discard)?;
-        let failed = bank.stream("extract", &missing, keep, |images, tokens| {
-            let vit = context.vit()?;
-            if let (None, Some(pool)) = (&head, self.pool) {
-                head = Some(vit.patch_head(pool, Some(context.settings.extract.precision.settled()))?);
-            }
-            let cls = Rows::from_tensor(&vit.features(tokens, last)?)?;
-            let grids = head
-                .as_ref()
-                .map(|head| in_parallel(context.on_cpu(), tokens, |tokens| Ok(values(&head.forward(tokens)?)?)));
-            let (grids, each) = (grids.transpose()?.unwrap_or_default(), self.patches * cls.width);
-            ensure!(
-                cls.values.iter().all(|value| value.is_finite()),
-                "the model's output is not finite; check backbone.model, or set extract.precision=f32"
-            );
-            for (i, image) in images.iter().enumerate() {
-                self.series.append(*image, cast_slice(&[cls.row(i), &grids[i * each..][..each]].concat()))?;
-            }
-            self.series.save_if_due()
-        })?;
-        self.series.save()?;
-        Ok(failed)
+        let keep = |row: usize| context.on_cpu() && training.binary_search(&row).is_ok();
+        let (mut bank, pace) = (Bank::open(context, &Tuned::new(), 0, last, rows.to_vec(), discard)?, context.pace()?);
+        record(&mut self.series, NOT_FINITE, grown, |recorder| {
+            bank.stream("extract", &missing, keep, |images, tokens| {
+                let vit = context.vit()?;
+                if let (None, Some(pool)) = (&head, self.pool) {
+                    head = Some(vit.patch_head(pool, Some(context.settings.extract.precision.settled()))?);
+                }
+                let cls = vit.features(&Gathered::new(tokens, &vit.device)?, last)?;
+                let Some(head) = &head else { return recorder(images, &cls) };
+                let grids = pace.run(tokens, |tokens| Ok(head.forward(&Gathered::new(tokens, &vit.device)?)?))?;
+                recorder(images, &Tensor::cat(&[cls, Tensor::cat(&grids, 0)?.flatten_from(1)?], 1)?)
+            })
+        })
     }
 
-    /// The `values` of some rows' records.
-    fn part(&self, rows: &[usize], values: std::ops::Range<usize>) -> Result<Rows> {
-        let part = |rows: &[usize]| {
-            let records = self.series.rows(rows.iter().map(|&row| self.context.dataset.digests[row]))?;
-            Ok(records.iter().flat_map(|record| &record[values.clone()]).copied().collect::<Vec<f32>>())
-        };
-        Ok(Rows { values: rows.chunks(64).map(part).collect::<Result<Vec<_>>>()?.concat(), width: values.len() })
-    }
-
-    fn write(&self, rows: &[usize], folder: &Path) -> Result<()> {
+    fn write_cls(&self, rows: &[usize], folder: &Path) -> Result<()> {
         let (context, width, path) = (self.context, self.architecture.width, folder.join(CLS));
         let mut table = Writer::new(&path);
         for rows in rows.chunks((GROUP_VALUES / width).max(1)) {
-            write_embeddings(context, &mut table, rows, self.part(rows, 0..width)?)?;
+            let records = self.series.snapshot(rows.iter().map(|&row| context.dataset.digests[row]))?;
+            write_embeddings(context, &mut table, rows, records.rows(0..rows.len(), 0..width))?;
         }
-        table.finish()?;
-        if self.patches == 0 {
-            return Ok(());
-        }
-        fs::create_dir(folder.join("patches"))?;
-        let group = (GROUP_VALUES / (self.patches * width)).max(1);
-        for (i, rows) in rows.chunks(group * GROUPS_PER_FILE).enumerate() {
-            let path = folder.join(format!("patches/part-{i:05}.parquet"));
-            let mut table = Writer::new(&path);
-            for rows in rows.chunks(group) {
-                let patches = tables::float_lists(
-                    self.part(rows, width..width * (1 + self.patches))?.values,
-                    &[self.patches, width],
-                );
-                table.write(vec![("id", tables::take(&context.dataset.ids, rows)?), ("patches", patches)])?;
-            }
-            table.finish()?;
-        }
-        Ok(())
+        table.finish()
     }
 }
 
 fn from_images(context: &Context, architecture: &Architecture, force: bool, folder: &Path) -> Result<Failures> {
-    let mut features = Features::open(context, architecture, force)?;
-    let failed = features.complete(&context.dataset.all_rows(), force)?;
-    features.write(&context.dataset.remaining(&failed)?, folder)?;
-    Ok(failed)
+    let (mut features, dataset) = (Features::open(context, architecture, force)?, &context.dataset);
+    let shape = [features.patches, architecture.width];
+    let mut work = |mut files: Option<&mut PatchFiles>| {
+        let grown = |series: &Series| files.iter_mut().try_for_each(|files| files.advance(series));
+        let failed = features.complete(&dataset.all_rows(), force, grown)?;
+        let readable = dataset.remaining(&failed)?;
+        files.iter_mut().try_for_each(|files| files.finish(&readable, &features.series))?;
+        features.write_cls(&readable, folder).map(|()| failed)
+    };
+    if shape[0] == 0 {
+        work(None)
+    } else {
+        PatchFiles::write(dataset, shape, &folder.join("patches"), |files| work(Some(files)))
+    }
 }
 
 fn from_embeddings(context: &Context, folder: &Path) -> Result<Failures> {

@@ -24,7 +24,9 @@ pub fn ingredients(context: &Context, settings: &Settings) -> Ingredients {
         Some(method) => &["classes", "seed", "survey.absent", "finetune.", method.section()][..],
         None => &["finetune.method"],
     };
-    context.with_source("finetune").settings(settings, keys).code(env!("NEWKIND_FINETUNE_CODE"))
+    let source = context.with_source("finetune");
+    let source = if keys.len() > 1 { context.with_bits(source) } else { source };
+    source.settings(settings, keys).code(env!("NEWKIND_FINETUNE_CODE"))
 }
 
 pub fn compute(context: &Context, force: bool, folder: &Path) -> Result<()> {
@@ -70,7 +72,7 @@ pub fn compute(context: &Context, force: bool, folder: &Path) -> Result<()> {
     let path = folder.join(EMBEDDINGS);
     let mut table = tables::Writer::new(&path);
     model.embed(&trained.tuned, &mut |rows, points| {
-        let is_finite = points.values.iter().chain(&trained.prototypes.values).all(|value| value.is_finite());
+        let is_finite = points.is_finite() && trained.prototypes.is_finite();
         ensure!(is_finite, "the trained model's output is not finite; lower finetune.lr");
         write_embeddings(context, &mut table, rows, points)
     })?;

@@ -3,9 +3,12 @@
 use anyhow::{Result, ensure};
 
 use super::context::Context;
+use super::device::main_workload;
 use super::sample::trial_size;
 use crate::config::{Auto, ByteSize, Method, Patches, Precision, Views, spelling};
-use crate::kernels::physical_memory;
+use crate::kernels::{Shelf, host_memory};
+use crate::tokens::{Budget, Placement};
+use crate::vit::Architecture;
 
 /// Measured on one AVX-512 core: seconds for one value of an embedding to pass through all stages, to be surveyed and
 /// clustered, and for one value of a view's tokens to pass through a training step.
@@ -37,7 +40,7 @@ fn cost(context: &Context) -> Cost {
     };
     if let Some(model) = context.checkpoint.as_ref().map(|checkpoint| &checkpoint.architecture) {
         let (precision, views) = (settings.extract.precision.settled(), settings.finetune.views.settled());
-        let (format, weights) = (model.token_format(precision), 12 * width * width * model.depth);
+        let (format, weights) = (model.token_format(context.has_eight_bit_bank()), 12 * width * width * model.depth);
         let epochs = settings.finetune.epochs.given().unwrap_or(0);
         let classes = settings.classes.given().unwrap_or(0);
         let tried = if settings.finetune.trial == Auto::Is(true) { trial_size(trained, classes) } else { 0 };
@@ -53,7 +56,7 @@ fn cost(context: &Context) -> Cost {
         cost.seconds +=
             (2 * epochs * (trained + tried)) as f64 * (format.tokens * width) as f64 * SECONDS_PER_TRAINED_VALUE;
         cost.memory += 9 * weights;
-        cost.bank = trained * views.stored() * format.bytes();
+        cost.bank = if context.on_cpu() { trained * views.stored() * format.bytes() } else { 0 };
         cost.results += 4 * weights
             + all
                 * 4
@@ -77,13 +80,13 @@ pub fn announce(context: &Context) -> Result<()> {
         ..10_000.0 => format!("{:.0} minutes, ", seconds / 60.0),
         _ => format!("{:.0} hours, ", seconds / 3600.0),
     };
-    describe(context).iter().for_each(|line| context.reporter.note(line));
+    describe(context)?.iter().for_each(|line| context.reporter.note(line));
     context.reporter.note(&format!(
         "from nothing that takes roughly {time}{} of memory and {} of disk",
         size(memory),
         size(2 * results + bank)
     ));
-    if let Some(installed) = physical_memory().map(ByteSize) {
+    if let Some(installed) = host_memory().map(ByteSize) {
         ensure!(
             size(memory) <= installed,
             "this needs about {} of memory, and the machine has {installed}; lower cluster.rows and finetune.images",
@@ -101,7 +104,33 @@ pub fn announce(context: &Context) -> Result<()> {
     Ok(())
 }
 
-pub fn describe(context: &Context) -> Vec<String> {
+/// How a GPU's memory is shared out.
+fn on_gpu(context: &Context, budget: Budget, model: &Architecture) -> Vec<String> {
+    let (settings, size) = (&context.settings, |bytes: usize| ByteSize(bytes as u64));
+    let wave = budget.wave(model, settings.extract.precision.settled());
+    let mut lines = vec![format!("the GPU has {} to use, and takes {wave} images at a time", size(budget.gpu))];
+    if settings.finetune.method == Method::None {
+        return lines;
+    }
+    let (work, format) = (
+        main_workload(settings, model, context.dataset.labels.len()),
+        model.token_format(context.has_eight_bit_bank()),
+    );
+    let Placement { on_gpu, on_host, recomputed } = budget.place(&work, format);
+    let places =
+        [(on_gpu, "on the GPU"), (on_host, "in the host's memory"), (recomputed, "computed again at each use")];
+    let places = places.into_iter().filter(|place| place.0 > 0);
+    let places: Vec<String> =
+        places.map(|(count, place)| format!("{} {place}", size(count * Shelf::bytes(format)))).collect();
+    let (views, bits) = (spelling(&settings.finetune.views), spelling(&settings.memory.bits));
+    lines.push(format!("training sees {views} views: a bank in {bits} bits, {}", places.join(" and ")));
+    if recomputed > 0 {
+        lines.push("computing views again is slow; to avoid it, lower finetune.images or finetune.views".into());
+    }
+    lines
+}
+
+pub fn describe(context: &Context) -> Result<Vec<String>> {
     let (settings, listed, bank) = (&context.settings, context.listed(), ByteSize(cost(context).bank as u64));
     let (finetune, all, noun) = (&settings.finetune, listed.rows.len(), context.noun());
     let (labelled, known) = (listed.labels.labelled().count(), listed.names.len());
@@ -121,8 +150,12 @@ pub fn describe(context: &Context) -> Vec<String> {
         let (views, cache) = (spelling(&finetune.views), context.cache.root().display());
         lines.push(format!("training sees {views} views: a bank of {bank}, on disk in {cache}"));
     }
+    if let Some(checkpoint) = &context.checkpoint {
+        lines
+            .extend(context.budget()?.into_iter().flat_map(|budget| on_gpu(context, budget, &checkpoint.architecture)));
+    }
     if settings.cluster.rows.settled() < all {
         lines.push(format!("clusters come from {} {noun}", which(settings.cluster.rows.settled())));
     }
-    lines
+    Ok(lines)
 }

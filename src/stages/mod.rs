@@ -5,17 +5,18 @@ mod categories;
 mod classifier;
 mod cluster;
 mod context;
+mod device;
 mod evaluate;
 mod export;
 mod extract;
-mod feed;
 mod finetune;
 mod forecast;
-mod fresh;
 mod model;
 mod naming;
+mod patches;
 mod plan;
 mod predict;
+mod recorder;
 mod report;
 mod sample;
 mod shards;
@@ -51,6 +52,7 @@ pub use sweep::{Spread, Sweep, Swept, Variant, VariantScores, sweep};
 use crate::cluster::survey::Count;
 use crate::config::{Auto, Settings};
 use crate::dataset::Dataset;
+use crate::kernels::Engine;
 use crate::progress::{Reporter, go_on};
 use crate::store::{Cache, Digest, Ingredients, Output, State, Step, read_json};
 
@@ -155,11 +157,12 @@ impl Run {
             go_on(&*self.context.reporter)?;
             let started = Instant::now();
             if stage == Stage::Finetune {
-                self.settle_classes(&mut output)?;
+                self.settle_classes(&mut output).map_err(Engine::advise)?;
             }
             let is_first_work = stages.iter().all(|report| report.outcome == Outcome::Fresh);
             let outcome = self
                 .update(stage, &mut output, force.contains(&stage), is_first_work)
+                .map_err(Engine::advise)
                 .with_context(|| format!("{stage} failed"))?;
             stages.push(StageReport { stage, outcome, seconds: started.elapsed().as_secs_f64() });
         }

@@ -3,32 +3,44 @@
 use anyhow::{Result, bail, ensure};
 
 use super::context::Selection;
+use super::device::{Hardware, check_model, is_gpu_in_sight, main_workload};
 use super::sample;
 use crate::config::{
     AbsentRule, Auto, ByteSize, ClusterMethod, DeviceChoice, Method, Precision, Settings, Views, spelling,
 };
-use crate::kernels::{has_bf16_dot_product, has_int8_dot_product, open_device};
+use crate::kernels::{has_bf16_dot_product, has_int8_dot_product};
 use crate::methods::{Facts, registered};
+use crate::progress::Reporter;
 use crate::store::{Cache, Digest, State};
-use crate::vit::{Checkpoint, is_verified_in_int8};
+use crate::vit::{Architecture, Checkpoint, is_verified_in_int8};
 
 /// The share of the cache that one run's banks may take. The rest is for features, checkpoints and results.
 const BANK_SHARE: f64 = 0.8;
-
-pub fn best_device() -> DeviceChoice {
-    if open_device(DeviceChoice::Cuda(0)).is_ok() { DeviceChoice::Cuda(0) } else { DeviceChoice::Cpu }
-}
+/// The most images that a GPU trains on by default. Every C2P compares each pair of them.
+const MOST_ON_GPU: usize = 50_000;
 
 /// Settles what depends on the machine, as the folder's run did at its start. Returns it for the folder to keep.
-fn settle_machine(settings: &mut Settings, cache: &Cache, state: &State) -> Result<(Digest, Vec<String>)> {
+fn settle_machine(
+    settings: &mut Settings,
+    model: Option<&Architecture>,
+    cache: &Cache,
+    state: &State,
+    (hardware, reporter): (&Hardware, &dyn Reporter),
+) -> Result<(Digest, Vec<String>)> {
     let asked =
         Digest::of_value(&(settings.device, &settings.backbone, settings.extract.precision, settings.cache.max_size));
     if let Some((_, earlier)) = state.chosen.as_ref().filter(|(before, _)| *before == asked) {
+        let (device, bits) = (settings.device, settings.memory.bits);
         earlier.iter().try_for_each(|assignment| settings.set(assignment))?;
+        settings.memory.bits = bits.given().map_or(settings.memory.bits, Auto::Is);
+        if device == Auto::Auto && settings.device == Auto::Is(DeviceChoice::Cpu) && is_gpu_in_sight() {
+            reporter.note("running on the CPU, as this folder's earlier run did; to use the GPU, set device=cuda");
+        }
     }
     if settings.device == Auto::Auto {
-        settings.device = Auto::Is(best_device());
+        settings.device = Auto::Is(hardware.choose(settings, model, reporter));
     }
+    check_model(settings.device.settled(), model)?;
     let (device, int8_will_do) =
         (settings.device.settled(), has_int8_dot_product() && is_verified_in_int8(&settings.backbone.model));
     let precision = settings.extract.precision.settle(match device {
@@ -63,8 +75,11 @@ pub fn settle(
     checkpoint: Option<&Checkpoint>,
     cache: &Cache,
     state: &State,
+    (hardware, reporter): (&Hardware, &dyn Reporter),
 ) -> Result<Option<(Digest, Vec<String>)>> {
-    let chosen = settle_machine(settings, cache, state)?;
+    let (model, gave_bits) =
+        (checkpoint.map(|checkpoint| &checkpoint.architecture), settings.memory.bits != Auto::Auto);
+    let mut chosen = settle_machine(settings, model, cache, state, (hardware, reporter))?;
     if listed.names.is_empty() {
         // Every method learns what a class is from the labels.
         settings.finetune.method = Method::None;
@@ -93,8 +108,13 @@ pub fn settle(
         let first = settings.finetune.first_block.settle(if on_cpu { last } else { architecture.depth / 3 });
         ensure!(first <= last, "finetune.first_block is {first}, but the model's blocks are 0 to {last}");
         let views = settings.finetune.views.settle(Views::Stored(if on_cpu { 2 } else { 3 })).stored();
-        let each = views * architecture.token_format(settings.extract.precision.settled()).bytes();
-        room = (BANK_SHARE * settings.cache.max_size.settled().0 as f64) as usize / each;
+        let eight_bit = settings.extract.precision.settled() == Precision::Int8;
+        if on_cpu {
+            let each = views * architecture.token_format(eight_bit).bytes();
+            room = (BANK_SHARE * settings.cache.max_size.settled().0 as f64) as usize / each;
+        } else {
+            enough = MOST_ON_GPU.max(40 * listed.names.len());
+        }
     } else {
         // The row itself and its ten nearest neighbours.
         if settings.finetune.views.given().is_none_or(|views| views == Views::Fresh) {
@@ -117,6 +137,12 @@ pub fn settle(
         checkpoint.is_some_and(|model| settings.finetune.first_block.settled() == model.architecture.last_block());
     method
         .settle(settings, &Facts { rows: wanted, labelled, has_images: checkpoint.is_some(), tunes_one_block, on_cpu });
+    if let Some(model) = model.filter(|_| !on_cpu && !gave_bits) {
+        // A finished run can be looked at where its GPU is not.
+        let fitting = || Some(hardware.open(settings).ok()?.1?.bits(&main_workload(settings, model, all)));
+        let bits = settings.memory.bits.given().or_else(fitting).unwrap_or(16);
+        chosen.1.push(format!("memory.bits={}", settings.memory.bits.settle(bits)));
+    }
     Ok(Some(chosen))
 }
 

@@ -10,9 +10,10 @@ use arrow_array::{Array, BooleanArray, Float32Array, RecordBatch};
 use serde::Serialize;
 
 use super::classifier::{Classified, Classifier};
-use super::{Shard, finished_run, plan};
-use crate::config::{Auto, LabelDepth, Settings};
-use crate::dataset::Dataset;
+use super::device::Hardware;
+use super::{Shard, finished_run};
+use crate::config::{Auto, DeviceChoice, LabelDepth, Settings};
+use crate::dataset::{Dataset, Kind};
 use crate::kernels::reuse_freed_buffers;
 use crate::progress::Reporter;
 use crate::store::{Cache, Digest, read_json, replace_file, tables, write_json};
@@ -46,7 +47,7 @@ pub struct Predicted {
     pub skipped: Vec<(String, String)>,
 }
 
-/// Writes to `out` a category for each row of `settings.source`. Of the other settings only `device` is read: the
+/// Writes to `out` a category for each row of `settings.source`. Of the other settings only `device` and `memory.gpu` are read: the
 /// preprocessing is the run's own.
 pub fn predict(
     run: &Path,
@@ -74,8 +75,16 @@ pub fn predict(
     let (dataset, _) = Dataset::open(&mut unlabelled, cache, reporter)?;
 
     let of = Digest::of_value(&(model, &dataset.digests, tables::as_text(&dataset.ids)?.iter().collect::<Vec<_>>()));
-    let classifier =
-        Classifier { run, device: settings.device.given().unwrap_or_else(plan::best_device), cache, reporter };
+    // Only images go through a model.
+    let choose = || {
+        if dataset.kind == Kind::Images {
+            Hardware::new(cache).choose(settings, None, reporter)
+        } else {
+            DeviceChoice::Cpu
+        }
+    };
+    let device = settings.device.given().unwrap_or_else(choose);
+    let classifier = Classifier { run, device, memory: &settings.memory, cache, reporter };
     let file_of = |shard: Shard| out.with_extension("shards").join(shard.file_name()).with_extension("parquet");
     let (out, (table, skipped)) = match share {
         Share::Whole => {

@@ -13,7 +13,6 @@ use super::cluster::ASSIGNMENTS;
 use super::context::Context;
 use super::evaluate::{CONFUSION, METRICS};
 use super::extract::{CLS, SKIPPED};
-use super::feed::Feed;
 use super::finetune::{EMBEDDINGS, HISTORY};
 use super::model::{CATEGORIES, Categories, METRIC, PROTOTYPES, load_metric, load_prototypes, under};
 use super::{Stage, published};
@@ -21,6 +20,7 @@ use crate::config::Fit;
 use crate::dataset::View;
 use crate::report::{self, Findings, THUMBNAIL};
 use crate::store::{Area, Digest, Ingredients, Series, State, read_json, tables};
+use crate::tokens::{Feed, Pace};
 
 pub const REPORT: &str = "report.html";
 
@@ -105,9 +105,9 @@ fn thumbnails(context: &Context, rows: &[usize]) -> Result<Vec<Option<String>>> 
     let missing: Vec<usize> = rows.iter().copied().filter(|&row| series.get(dataset.digests[row]).is_none()).collect();
     reporter.begin("thumbnails", 0, missing.len());
     let feed =
-        Feed { dataset, view: View { size: THUMBNAIL, fit: Fit::Crop, number: 0, seed: 0 }, on_cpu: true, reporter };
+        Feed { dataset, view: View { size: THUMBNAIL, fit: Fit::Crop, number: 0, seed: 0 }, pace: Pace::Cpu, reporter };
     feed.run(&missing, |rows, views| {
-        rows.iter().zip(views).try_for_each(|(&row, pixels)| series.append(dataset.digests[row], pixels))
+        rows.iter().zip(views).try_for_each(|(&row, view)| series.append(dataset.digests[row], &view.pixels))
     })?;
     series.save()?;
     reporter.end();

@@ -9,9 +9,10 @@ use anyhow::{Result, bail};
 use serde::Serialize;
 
 use super::extract::Features;
-use super::feed::Feed;
 use super::{Run, forecast};
 use crate::dataset::View;
+use crate::kernels::Engine;
+use crate::tokens::{Feed, Pace};
 
 const MOST_SHARDS: usize = 100_000;
 
@@ -66,10 +67,13 @@ impl Run {
     /// Puts one shard's features in the cache, where `extract` will find them. The output folder is not touched.
     pub fn extract_shard(&self, shard: Shard) -> Result<Extracted> {
         let (context, rows) = (&self.context, shard.rows(self.context.dataset.labels.len()));
-        forecast::describe(context).iter().for_each(|line| context.reporter.note(line));
+        forecast::describe(context)?.iter().for_each(|line| context.reporter.note(line));
         // Embeddings leave a shard nothing to compute.
         let skipped = match &context.checkpoint {
-            Some(model) => Features::open(context, &model.architecture, false)?.complete(&rows, false)?.len(),
+            Some(model) => Features::open(context, &model.architecture, false)?
+                .complete(&rows, false, |_| Ok(()))
+                .map_err(Engine::advise)?
+                .len(),
             None => 0,
         };
         Ok(Extracted {
@@ -87,7 +91,7 @@ impl Run {
         let features = Features::open(context, &model.architecture, false)?;
         let view = View { size: model.architecture.image_size, fit: context.settings.extract.fit, number: 0, seed: 0 };
         for shard in Shard::all(count) {
-            let feed = Feed { dataset, view, on_cpu: true, reporter: &*context.reporter };
+            let feed = Feed { dataset, view, pace: Pace::Cpu, reporter: &*context.reporter };
             feed.run(&features.missing(&shard.rows(dataset.labels.len())), |rows, _| {
                 bail!(
                     "shard {shard} has not extracted {:?}; run it to its end with the same source, settings, kind of \

@@ -54,7 +54,8 @@ fn survey(context: &Context) -> Result<&Survey> {
     let labels = labels(context, &context.readable()?)?;
     context.reporter.note("rehearsing with known classes posing as new ones");
     let (points, labels) = read_sample(context, &labels, 8000.max(30 * labels.known))?;
-    Ok(context.survey.get_or_init(|| Survey::new(&points, &labels)))
+    let survey = Survey::new(&points, &labels, context.device()?)?;
+    Ok(context.survey.get_or_init(|| survey))
 }
 
 pub fn count_ingredients(context: &Context) -> Ingredients {

@@ -1,19 +1,18 @@
 //! The one operation behind every stage: the tokens of some images, under some weights, for a view, at a depth.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::atomic::Ordering;
 
-use anyhow::{Context as _, Result, bail, ensure};
+use anyhow::{Context as _, Result, ensure};
 
 use super::context::Context;
-use super::feed::{Feed, in_parallel};
-use crate::config::ByteSize;
+use crate::config::{ByteSize, Precision};
 use crate::dataset::{Failures, View};
 use crate::kernels::{TokenFormat, Tokens};
 use crate::methods::{Tuned, digest_of};
 use crate::progress::go_on;
 use crate::store::{Area, Digest, Ingredients, Series};
-use crate::vit::{Prefix, block_of};
+use crate::tokens::{Feed, Maker, TokenSource};
+use crate::vit::block_of;
 
 /// Stored tokens to hand on at a time.
 const STORED_WAVE: usize = 128;
@@ -27,12 +26,34 @@ pub struct Bank<'a> {
     format: TokenFormat,
     series: Series,
     rows: Vec<usize>,
+    /// What a GPU has in memory.
+    held: HashMap<Digest, Tokens>,
 }
 
 /// What the tokens of one image depend on, but for the image.
 pub fn ingredients(context: &Context, tuned: &Tuned, view: usize, depth: usize) -> Result<Ingredients> {
     let seed = (view > 0).then_some(context.settings.seed);
     Ok(context.with_model("tokens").value("view", (view, seed)).value("depth", depth).input("tuned", digest_of(tuned)?))
+}
+
+/// The tuned tensors that the input of block `depth` depends on.
+pub fn before(tuned: &Tuned, depth: usize) -> Tuned {
+    let mut tuned = tuned.clone();
+    tuned.retain(|name, _| block_of(name) < Some(depth));
+    tuned
+}
+
+fn view_of(context: &Context, number: usize) -> Result<View> {
+    let (size, settings) = (context.architecture()?.image_size, &context.settings);
+    Ok(View { size, fit: settings.extract.fit, number, seed: settings.seed })
+}
+
+/// The blocks before `depth`, over the source's images.
+pub fn maker<'a>(context: &'a Context, tuned: &Tuned, depth: usize, eight_bit: bool) -> Result<Maker<'a>> {
+    let mut prefix = context.vit()?.with(tuned.clone()).prefix(depth, context.settings.extract.precision.settled())?;
+    prefix.format.eight_bit = eight_bit;
+    let (dataset, computed) = (&context.dataset, &context.views_computed);
+    Ok(Maker { dataset, prefix, view: view_of(context, 0)?, pace: context.pace()?, computed })
 }
 
 impl<'a> Bank<'a> {
@@ -45,22 +66,30 @@ impl<'a> Bank<'a> {
         rows: Vec<usize>,
         discard: bool,
     ) -> Result<Self> {
-        let (settings, architecture) =
-            (&context.settings, &context.checkpoint.as_ref().context("embeddings have no tokens")?.architecture);
-        let mut tuned = tuned.clone();
-        tuned.retain(|name, _| block_of(name) < Some(depth));
+        let (settings, architecture) = (&context.settings, context.architecture()?);
+        let tuned = before(tuned, depth);
         let (key, format) = (
             ingredients(context, &tuned, view, depth)?.key(),
-            architecture.token_format(settings.extract.precision.settled()),
+            architecture.token_format(settings.extract.precision.settled() == Precision::Int8),
         );
         let images: Vec<Digest> = rows.iter().map(|&row| context.dataset.digests[row]).collect();
         let series = Series::open(&context.cache, Area::Banks, key, format.bytes(), &images, discard)?;
-        let view = View { size: architecture.image_size, fit: settings.extract.fit, number: view, seed: settings.seed };
-        Ok(Self { context, tuned, view, depth, format, series, rows })
+        let view = view_of(context, view)?;
+        Ok(Self { context, tuned, view, depth, format, series, rows, held: HashMap::new() })
+    }
+
+    /// With the centre views that `source` holds, and in the format that training reads.
+    pub fn for_trained(self, source: Option<&TokenSource>) -> Self {
+        let digests = &self.context.dataset.digests;
+        let centres =
+            source.into_iter().flat_map(|source| source.rows.iter().zip(source.bank.iter().take(1).flatten()));
+        let held = centres.map(|(&row, tokens)| (digests[row], tokens.clone())).collect();
+        Self { held, format: TokenFormat { eight_bit: self.context.has_eight_bit_bank(), ..self.format }, ..self }
     }
 
     fn stored(&self, row: usize) -> Option<Tokens> {
-        self.series.get(self.context.dataset.digests[row]).map(|bytes| self.format.read(bytes.clone()))
+        let image = self.context.dataset.digests[row];
+        self.held.get(&image).cloned().or_else(|| self.series.get(image).map(|bytes| self.format.read(bytes.clone())))
     }
 
     /// Every row's tokens, stored and mapped into memory.
@@ -68,16 +97,8 @@ impl<'a> Bank<'a> {
         let missing = self.series.missing(&self.rows, &self.context.dataset.digests);
         let task = format!("bank, view {}", self.view.number + 1);
         let failed = self.stream(&task, &missing, |_| true, |_, _| Ok(()))?;
-        self.expect_none(&failed)?;
+        self.context.dataset.expect_none(&failed)?;
         self.rows.iter().map(|&row| self.stored(row).context("a stored image is missing from its bank")).collect()
-    }
-
-    /// For rows that `extract` has read.
-    pub fn expect_none(&self, failed: &Failures) -> Result<()> {
-        match failed.iter().min() {
-            Some((&row, reason)) => bail!("{:?} could be read before, but now: {reason}", self.context.dataset.id(row)),
-            None => Ok(()),
-        }
     }
 
     /// Hands `sink` the tokens of each distinct image among `rows`, in no set order, and stores those that it has to
@@ -106,13 +127,17 @@ impl<'a> Bank<'a> {
             reporter.advance(wave.len());
             go_on(&**reporter)?;
         }
-        let (mut prefix, feed) =
-            (None, Feed { dataset: &context.dataset, view, on_cpu: context.on_cpu(), reporter: &**reporter });
+        let (mut maker, feed) =
+            (None, Feed { dataset: &context.dataset, view, pace: context.pace()?, reporter: &**reporter });
         let mut failed = feed.run(&missing, |rows, views| {
+            let maker = match &mut maker {
+                Some(maker) => maker,
+                empty => empty.insert(self::maker(context, &self.tuned, self.depth, self.format.eight_bit)?),
+            };
             let (images, tokens): (Vec<Digest>, _) =
-                (rows.iter().map(|&row| digests[row]).collect(), self.forward(&mut prefix, views)?);
+                (rows.iter().map(|&row| digests[row]).collect(), maker.forward(views)?);
             for (image, tokens) in images.iter().zip(&tokens).filter(|(image, _)| kept.contains(image)) {
-                self.series.append(*image, tokens.bytes())?;
+                self.series.append(*image, tokens.bytes()?)?;
             }
             self.series.save_if_due()?;
             sink(&images, &tokens)
@@ -126,16 +151,6 @@ impl<'a> Bank<'a> {
             failed.entry(row).or_insert_with(|| reason.clone());
         }
         Ok(failed)
-    }
-
-    fn forward(&self, prefix: &mut Option<Prefix>, views: &[Vec<u8>]) -> Result<Vec<Tokens>> {
-        let (vit, precision) = (self.context.vit()?, self.context.settings.extract.precision.settled());
-        let prefix = match prefix {
-            Some(prefix) => prefix,
-            empty => empty.insert(vit.with(self.tuned.clone()).prefix(self.depth, precision)?),
-        };
-        self.context.views_computed.fetch_add(views.len(), Ordering::Relaxed);
-        in_parallel(self.context.on_cpu(), views, |views| Ok(prefix.forward(views)?))
     }
 
     fn make_room(&self, images: usize) -> Result<()> {

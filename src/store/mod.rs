@@ -14,7 +14,7 @@ pub use digest::Digest;
 pub use files::{MARKER, read_json, replace_file, write_atomically, write_json};
 pub use memo::Memo;
 pub use output::{Output, State};
-pub use packs::Series;
+pub use packs::{Series, Snapshot};
 pub use step::{Ingredients, Record, Step};
 
 /// The version of every stored format. It is part of each cache key, and an output folder records it.

@@ -5,6 +5,7 @@
 use std::collections::{HashMap, HashSet};
 use std::fs::{self, File};
 use std::io::Write;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -21,6 +22,8 @@ use crate::kernels::Rows;
 use crate::progress::SaveTimer;
 
 const DIGEST: usize = size_of::<Digest>();
+/// A pack of this many bytes is sealed, so that its records can be read while more are computed.
+const FULL_PACK: usize = 1 << 28;
 
 /// The records that one function of an image has given so far.
 pub struct Series {
@@ -30,6 +33,34 @@ pub struct Series {
     maps: Vec<Arc<Mmap>>,
     open_pack: Option<OpenPack>,
     timer: SaveTimer,
+}
+
+/// Some saved records, which another thread can read while the series grows.
+pub struct Snapshot {
+    records: Vec<Bytes>,
+    maps: Vec<Arc<Mmap>>,
+}
+
+impl Snapshot {
+    /// Copies of some `values` of some `records`, read as f32. Reading them leaves nothing resident.
+    pub fn rows(&self, records: Range<usize>, values: Range<usize>) -> Rows {
+        let mut rows = Rows { values: Vec::with_capacity(records.len() * values.len()), width: values.len() };
+        for records in self.records[records].chunks(512) {
+            records
+                .iter()
+                .for_each(|record| rows.values.extend_from_slice(&bytemuck::cast_slice(record)[values.clone()]));
+            release(&self.maps);
+        }
+        rows
+    }
+}
+
+fn release(_maps: &[Arc<Mmap>]) {
+    #[cfg(unix)]
+    for map in _maps {
+        // SAFETY: the map is of a file that never changes, so its pages come back as they were.
+        let _ = unsafe { map.unchecked_advise(memmap2::UncheckedAdvice::DontNeed) };
+    }
 }
 
 struct OpenPack {
@@ -131,21 +162,18 @@ impl Series {
 
     /// Copies of some images' records, as rows of f32. Reading them leaves nothing resident.
     pub fn rows(&self, images: impl IntoIterator<Item = Digest>) -> Result<Rows> {
-        let record = |image| {
-            self.get(image).map(|bytes| bytemuck::cast_slice(bytes)).context("a feature is missing from the cache")
-        };
-        let values = images.into_iter().map(record).collect::<Result<Vec<&[f32]>>>()?.concat();
-        self.release();
-        Ok(Rows { values, width: self.record_size / size_of::<f32>() })
+        let records = self.snapshot(images)?;
+        Ok(records.rows(0..records.records.len(), 0..self.record_size / size_of::<f32>()))
+    }
+
+    pub fn snapshot(&self, images: impl IntoIterator<Item = Digest>) -> Result<Snapshot> {
+        let record = |image| self.get(image).cloned().context("a feature is missing from the cache");
+        Ok(Snapshot { records: images.into_iter().map(record).collect::<Result<_>>()?, maps: self.maps.clone() })
     }
 
     /// Gives back the memory that reading records made resident.
     pub fn release(&self) {
-        #[cfg(unix)]
-        for map in &self.maps {
-            // SAFETY: the map is of a file that never changes, so its pages come back as they were.
-            let _ = unsafe { map.unchecked_advise(memmap2::UncheckedAdvice::DontNeed) };
-        }
+        release(&self.maps);
     }
 
     /// A failure loses the records since the last save.
@@ -170,7 +198,8 @@ impl Series {
     }
 
     pub fn save_if_due(&mut self) -> Result<()> {
-        if self.timer.is_due() { self.save() } else { Ok(()) }
+        let is_full = self.open_pack.as_ref().is_some_and(|pack| pack.images.len() * self.record_size >= FULL_PACK);
+        if is_full || self.timer.is_due() { self.save() } else { Ok(()) }
     }
 
     /// Seals what has been appended into a pack.

@@ -14,6 +14,7 @@ use walkdir::WalkDir;
 use super::files::empty_folder;
 use super::{Area, Cache, Digest, Entry, FORMAT, read_json, write_json};
 use crate::config::{Settings, flatten, spelling};
+use crate::kernels::{Compiled, KernelCache};
 
 const RECORD: &str = "record.json";
 
@@ -65,6 +66,12 @@ impl Ingredients {
         });
         let inputs = self.inputs.iter().filter(|(name, now)| before.inputs.get(*name) != Some(now));
         settings.chain(inputs.map(|(name, _)| format!("{name} changed"))).collect()
+    }
+}
+
+impl KernelCache for Cache {
+    fn obtain(&self, recipe: &str, compile: &dyn Fn() -> Result<Compiled>) -> Result<Compiled> {
+        Step::value(self, Ingredients::of("kernel").input("its recipe", Digest::of(recipe.as_bytes())), compile)
     }
 }
 

@@ -3,7 +3,6 @@
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
-use crate::config::Precision;
 use crate::kernels::TokenFormat;
 
 /// The papers' view. A model trained on smaller images keeps its own size.
@@ -80,8 +79,13 @@ impl Architecture {
         self.image_size / self.patch
     }
 
-    pub fn token_format(&self, precision: Precision) -> TokenFormat {
-        let eight_bit = precision == Precision::Int8;
+    /// Whether the GPU's kernels, which load eight values at a time and hold a head in registers, can take it.
+    pub fn suits_a_gpu(&self) -> bool {
+        let head = self.width / self.heads;
+        head.is_multiple_of(8) && head <= 128
+    }
+
+    pub fn token_format(&self, eight_bit: bool) -> TokenFormat {
         TokenFormat { tokens: 1 + self.grid().pow(2), width: self.width, eight_bit, epsilon: self.epsilon }
     }
 }

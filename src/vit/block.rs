@@ -4,28 +4,31 @@ use candle_core::{Result, Tensor};
 
 use super::Vit;
 use crate::config::Precision;
-use crate::kernels::{LayerNorm, Linear, TokenBatch, attend, attention, matmul};
+use crate::kernels::{
+    LayerNorm, Linear, TokenBatch, attend, attention, join_heads, plus_row, scale_rows, select_rows, spread_heads,
+    times_row, training_precision,
+};
 
 pub struct Block {
     norm: LayerNorm,
     qkv: Linear,
     heads: usize,
-    precision: Precision,
+    pub precision: Precision,
     rest: AfterAttention,
 }
 
 impl Block {
     pub fn forward(&self, x: &Tensor) -> Result<Tensor> {
-        self.rest.forward(x, &self.attend(x)?)
+        self.rest.forward(x, &self.attend(x)?, self.precision)
     }
 
     /// The output for only the `tokens` named.
     pub fn forward_some(&self, x: &Tensor, tokens: &Tensor) -> Result<Tensor> {
-        self.rest.forward(&x.index_select(tokens, 1)?, &self.attend(x)?.index_select(tokens, 1)?)
+        self.rest.forward(&select_rows(x, tokens)?, &select_rows(&self.attend(x)?, tokens)?, self.precision)
     }
 
     fn attend(&self, x: &Tensor) -> Result<Tensor> {
-        attention(&self.qkv.forward(&self.norm.forward(x)?)?, self.heads, self.precision)
+        attention(&self.qkv.forward(&self.norm.forward_for(x, self.precision)?)?, self.heads, self.precision)
     }
 
     pub fn frozen(self, precision: Precision) -> Result<Self> {
@@ -49,9 +52,9 @@ struct AfterAttention {
 }
 
 impl AfterAttention {
-    fn forward(&self, x: &Tensor, attended: &Tensor) -> Result<Tensor> {
+    fn forward(&self, x: &Tensor, attended: &Tensor, precision: Precision) -> Result<Tensor> {
         let x = self.projection.forward_add(attended, x)?;
-        self.down.forward_add(&self.up.forward_gelu(&self.norm.forward(&x)?)?, &x)
+        self.down.forward_add(&self.up.forward_gelu(&self.norm.forward_for(&x, precision)?)?, &x)
     }
 }
 
@@ -81,7 +84,7 @@ impl BlockWeights<'_> {
             return self.linear(name);
         };
         let (weight, bias) = self.weight_and_bias(name)?;
-        Ok(Linear::new(weight.broadcast_mul(&scale.unsqueeze(1)?)?, (bias * scale)?))
+        Ok(Linear::new(scale_rows(&weight, scale)?, (bias * scale)?))
     }
 
     fn after_attention(&self) -> Result<AfterAttention> {
@@ -101,7 +104,7 @@ impl BlockWeights<'_> {
             norm: self.norm("norm1")?,
             qkv,
             heads: self.vit.architecture.heads,
-            precision: Precision::F32,
+            precision: training_precision(&self.vit.device),
             rest: self.after_attention()?,
         })
     }
@@ -112,15 +115,11 @@ impl BlockWeights<'_> {
     /// `score_j = (q Wk g) . x_j / sqrt(d)`, and `out = Wv g sum_j softmax(score)_j x_j + Wv b + bv`.
     pub fn cls_row(&self, tokens: &TokenBatch) -> Result<Tensor> {
         let (cls, norm, heads) = (tokens.cls()?, self.norm("norm1")?, self.vit.architecture.heads);
-        let (images, width) = cls.dims2()?;
-        let by_head = |weight: &Tensor| weight.broadcast_mul(&norm.gain)?.reshape((heads, width / heads, width));
         let ((keys, _), (values, value_bias)) = (self.weight_and_bias("attn.k")?, self.weight_and_bias("attn.v")?);
-
-        let query = (self.linear("attn.q")?.forward(&norm.forward(&cls)?)? / ((width / heads) as f64).sqrt())?;
-        let query = query.reshape((images, heads, width / heads))?.transpose(0, 1)?;
-        let pooled = attend(&matmul(&query, &by_head(&keys)?)?, tokens)?; // (heads, images, width)
-        let attended = matmul(&pooled, &by_head(&values)?.t()?)?.transpose(0, 1)?.reshape((images, width))?;
-        let offset = Linear::new(values, value_bias).forward(&norm.shift.unsqueeze(0)?)?;
-        self.after_attention()?.forward(&cls, &attended.broadcast_add(&offset)?)
+        let query = self.linear("attn.q")?.forward(&norm.forward(&cls)?)?;
+        let reach = spread_heads(&query, &times_row(&keys, &norm.gain)?, heads)?; // (heads, images, width)
+        let attended = join_heads(&attend(&reach, tokens)?, &times_row(&values, &norm.gain)?)?;
+        let offset = Linear::new(values, value_bias).forward(&norm.shift)?;
+        self.after_attention()?.forward(&cls, &plus_row(&attended, &offset)?, Precision::F32)
     }
 }

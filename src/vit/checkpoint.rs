@@ -11,6 +11,7 @@ use rayon::prelude::*;
 use serde_json::Value;
 
 use super::{Architecture, Vit, block_of, positions};
+use crate::kernels::{constant, values};
 use crate::store::{Digest, read_json};
 
 pub(super) const WEIGHTS: &str = "model.safetensors";
@@ -112,7 +113,12 @@ impl Checkpoint {
             } else {
                 vec![(name, tensor)]
             };
-            parts.into_iter().map(|(name, part)| Ok((name, part.to_device(device)?))).collect()
+            // A part of a tensor would take all of it along to a GPU.
+            let moved = |part: Tensor| match device.is_cpu() {
+                true => Ok(part),
+                false => constant(values(&part)?, part.shape(), device),
+            };
+            parts.into_iter().map(|(name, part)| Ok((name, moved(part)?))).collect()
         };
         let tensors = names.into_par_iter().map(load).collect::<Result<Vec<_>>>()?.into_iter().flatten().collect();
         Ok(Vit { architecture: self.architecture.clone(), device: device.clone(), tensors })

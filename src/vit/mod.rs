@@ -21,7 +21,7 @@ pub use hub::is_verified_in_int8;
 pub use prefix::Prefix;
 
 use crate::config::Precision;
-use crate::kernels::{LayerNorm, TokenBatch, Tokens, matmul, unit};
+use crate::kernels::{Gathered, LayerNorm, TokenBatch, constant, matmul, unit};
 
 /// The weights, in f32, under timm's names but with `attn.qkv` apart as `attn.q`, `attn.k` and `attn.v`.
 #[derive(Clone)]
@@ -59,13 +59,12 @@ impl Vit {
     }
 
     /// The unit-length CLS features of `tokens`, which are the input of block `first`.
-    pub fn features(&self, tokens: &[Tokens], first: usize) -> Result<Tensor> {
+    pub fn features(&self, tokens: &Gathered, first: usize) -> Result<Tensor> {
         let last = self.architecture.last_block();
         let cls = if first == last {
-            self.block(last).cls_row(&TokenBatch::Stored(tokens, &self.device))?
+            self.block(last).cls_row(&TokenBatch::Stored(tokens))?
         } else {
-            let x =
-                (first..last).try_fold(Tokens::raw(tokens, &self.device)?, |x, i| self.block(i).full()?.forward(&x))?;
+            let x = (first..last).try_fold(tokens.raw(Precision::F32)?, |x, i| self.block(i).full()?.forward(&x))?;
             self.block(last).cls_row(&TokenBatch::Live(&x, self.architecture.epsilon))?
         };
         unit(&self.norm("norm")?.forward(&cls)?)
@@ -86,7 +85,7 @@ impl Vit {
         Ok(PatchHead {
             block,
             norm: self.norm("norm")?,
-            by_square: Tensor::from_iter(cells.map(token), &self.device)?,
+            by_square: constant(cells.map(token).collect(), (side * pool).pow(2), &self.device)?,
             pool,
         })
     }
@@ -108,12 +107,12 @@ pub struct PatchHead {
 
 impl PatchHead {
     /// Unit-length patch features, `(images, patches, width)`, averaged over squares of `pool` x `pool`.
-    pub fn forward(&self, tokens: &[Tokens]) -> Result<Tensor> {
+    pub fn forward(&self, tokens: &Gathered) -> Result<Tensor> {
         let device = self.by_square.device();
-        let x = self.norm.forward(&self.block.forward_some(&Tokens::raw(tokens, device)?, &self.by_square)?)?;
+        let x = self.norm.forward(&self.block.forward_some(&tokens.raw(self.block.precision)?, &self.by_square)?)?;
         let squares = x.reshape(((), self.pool.pow(2), x.dim(2)?))?;
         let sums = matmul(&Tensor::ones((squares.dim(0)?, 1, self.pool.pow(2)), x.dtype(), device)?, &squares)?;
-        unit(&sums.reshape((tokens.len(), (), x.dim(2)?))?)
+        unit(&sums.reshape((x.dim(0)?, (), x.dim(2)?))?)
     }
 }
 

@@ -3,17 +3,13 @@
 use candle_core::{Result, Tensor};
 use rayon::prelude::*;
 
-use super::{Architecture, Block, Vit};
+use super::{Block, Vit};
 use crate::config::Precision;
-use crate::kernels::{Linear, TokenFormat, Tokens, has_bf16_dot_product, values};
+use crate::kernels::{Linear, PatchEmbedding, Patching, Picture, TokenFormat, Tokens, has_bf16_dot_product};
 
 pub struct Prefix {
-    architecture: Architecture,
-    format: TokenFormat,
-    patches: Linear,
-    /// The CLS token with its position added, and the patches' positions.
-    cls: Tensor,
-    positions: Tensor,
+    pub format: TokenFormat,
+    embedding: PatchEmbedding,
     blocks: Vec<Block>,
 }
 
@@ -27,14 +23,16 @@ impl Vit {
             Precision::Int8 => Precision::F32,
             other => other,
         };
-        let positions = self.tensor("pos_embed")?;
+        let (model, positions) = (&self.architecture, self.tensor("pos_embed")?);
+        let cls = (self.tensor("cls_token")? + positions.narrow(1, 0, 1)?)?;
         Ok(Prefix {
-            architecture: self.architecture.clone(),
-            format: self.architecture.token_format(precision),
-            // Pixels come with their channels last.
-            patches: Linear::new(weight.permute((0, 2, 3, 1))?.flatten_from(1)?, bias).frozen(first_layer)?,
-            cls: (self.tensor("cls_token")? + positions.narrow(1, 0, 1)?)?,
-            positions: positions.narrow(1, 1, self.architecture.grid().pow(2))?,
+            format: model.token_format(precision == Precision::Int8),
+            embedding: PatchEmbedding {
+                patching: Patching { patch: model.patch, mean: model.mean, deviation: model.deviation },
+                layer: Linear::new(weight.permute((0, 2, 3, 1))?.flatten_from(1)?, bias).frozen(first_layer)?,
+                positions: Tensor::cat(&[cls, positions.narrow(1, 1, model.grid().pow(2))?], 1)?,
+                precision,
+            },
             blocks: (0..depth)
                 .into_par_iter()
                 .map(|i| self.block(i).full()?.frozen(precision))
@@ -44,29 +42,9 @@ impl Vit {
 }
 
 impl Prefix {
-    /// Each image is a square of the model's size, in 8-bit RGB.
-    pub fn forward(&self, images: &[Vec<u8>]) -> Result<Vec<Tokens>> {
-        let (count, format, device) = (images.len(), self.format, self.cls.device());
-        let mut pixels = Vec::with_capacity(count * images[0].len());
-        images.iter().for_each(|image| self.cut_into_patches(image, &mut pixels));
-        let pixels = Tensor::from_vec(pixels, (count, format.tokens - 1, ()), device)?;
-        let patches =
-            self.patches.forward_add(&pixels, &self.positions.expand((count, format.tokens - 1, format.width))?)?;
-        let x = Tensor::cat(&[&self.cls.expand((count, 1, format.width))?.contiguous()?, &patches], 1)?;
-        let x = self.blocks.iter().try_fold(x, |x, block| block.forward(&x))?;
-        Ok(values(&x)?.chunks_exact(format.tokens * format.width).map(|image| format.encode(image)).collect())
-    }
-
-    /// Appends the normalised pixels, patch by patch.
-    fn cut_into_patches(&self, image: &[u8], out: &mut Vec<f32>) {
-        let Architecture { patch, image_size, mean, deviation, .. } = self.architecture;
-        let normalise = |pixel: &[u8; 3]| [0, 1, 2].map(|c| (f32::from(pixel[c]) / 255.0 - mean[c]) / deviation[c]);
-        let (pixels, grid) = (image.as_chunks::<3>().0, self.architecture.grid());
-        for cell in 0..grid * grid {
-            let corner = (cell / grid * image_size + cell % grid) * patch;
-            for line in 0..patch {
-                out.extend(pixels[corner + line * image_size..][..patch].iter().flat_map(normalise));
-            }
-        }
+    /// The pictures are of the model's size, and prepared for its device.
+    pub fn forward(&self, pictures: &[Picture]) -> Result<Vec<Tokens>> {
+        let x = self.blocks.iter().try_fold(self.embedding.forward(pictures)?, |x, block| block.forward(&x))?;
+        self.format.store(&x)
     }
 }

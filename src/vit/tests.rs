@@ -4,8 +4,8 @@ use candle_transformers::models::vit as stock;
 use rand::RngCore;
 
 use super::*;
-use crate::kernels::seeded;
 use crate::kernels::testing::{assert_close, random, variable};
+use crate::kernels::{Picture, seeded};
 
 #[path = "../../tests/cli/tiny_model.rs"]
 mod tiny_model;
@@ -16,15 +16,23 @@ fn load(folder: &std::path::Path) -> Result<Vit> {
 }
 
 pub fn tiny(layer_scale: bool) -> Vit {
-    let folder = tempfile::tempdir().unwrap();
-    tiny_model::write(folder.path(), layer_scale);
-    load(folder.path()).unwrap()
+    tiny_on(layer_scale, &Device::Cpu)
 }
 
-pub fn noise_images(count: usize) -> Vec<Vec<u8>> {
+pub fn tiny_on(layer_scale: bool, device: &Device) -> Vit {
+    let folder = tempfile::tempdir().unwrap();
+    tiny_model::write(folder.path(), layer_scale);
+    Vit::from_folder(folder.path(), device).unwrap()
+}
+
+pub fn noise_images(count: usize) -> Vec<Picture> {
     let mut pixels = vec![0; count * SIZE * SIZE * 3];
     seeded(0, "pixels").fill_bytes(&mut pixels);
-    pixels.chunks(SIZE * SIZE * 3).map(<[u8]>::to_vec).collect()
+    pixels.chunks(SIZE * SIZE * 3).map(|pixels| Picture::rendered(pixels.to_vec(), SIZE)).collect()
+}
+
+fn tokens(vit: &Vit, depth: usize, precision: Precision, images: &[Picture]) -> Result<Gathered> {
+    Ok(Gathered::new(&vit.prefix(depth, precision)?.forward(images)?, &vit.device)?)
 }
 
 #[test]
@@ -46,7 +54,8 @@ fn features_equal_the_stock_vits() -> Result<()> {
         ..stock::Config::vit_base_patch16_224()
     };
     let colours = |values: [f32; 3]| Tensor::new(&values, &Device::Cpu);
-    let pixels = (Tensor::from_vec(images.concat(), (3, SIZE, SIZE, 3), &Device::Cpu)?.to_dtype(DType::F32)? / 255.0)?;
+    let pixels = images.iter().flat_map(|image| image.pixels.clone()).collect();
+    let pixels = (Tensor::from_vec(pixels, (3, SIZE, SIZE, 3), &Device::Cpu)?.to_dtype(DType::F32)? / 255.0)?;
     let pixels =
         pixels.broadcast_sub(&colours([0.485, 0.456, 0.406])?)?.broadcast_div(&colours([0.229, 0.224, 0.225])?)?;
     let embeddings = stock::Embeddings::new(&config, false, weights.pp("embeddings"))?;
@@ -56,10 +65,11 @@ fn features_equal_the_stock_vits() -> Result<()> {
 
     // The bank's 16 bits are the only rounding.
     for depth in 0..DEPTH {
-        let tokens = vit.prefix(depth, Precision::F32)?.forward(&images)?;
+        let tokens = tokens(&vit, depth, Precision::F32, &images)?;
         assert_close(&vit.features(&tokens, depth)?, &unit(&expected.i((.., 0))?)?, 5e-4);
     }
-    let tokens = vit.prefix(DEPTH - 1, Precision::F32)?.forward(&images)?;
+    let rounded = tokens(&vit, DEPTH - 1, Precision::Int8, &images)?;
+    let tokens = tokens(&vit, DEPTH - 1, Precision::F32, &images)?;
     let patches = expected.i((.., 1..))?;
     assert_close(&vit.patch_head(1, Some(Precision::F32))?.forward(&tokens)?, &unit(&patches)?, 5e-4);
     for pool in [2, 3] {
@@ -67,7 +77,6 @@ fn features_equal_the_stock_vits() -> Result<()> {
             patches.transpose(1, 2)?.reshape((3, WIDTH, 4, 4))?.avg_pool2d(pool)?.flatten_from(2)?.transpose(1, 2)?;
         assert_close(&vit.patch_head(pool, Some(Precision::F32))?.forward(&tokens)?, &unit(&pooled)?, 5e-4);
     }
-    let rounded = vit.prefix(DEPTH - 1, Precision::Int8)?.forward(&images)?;
     assert_close(&vit.features(&rounded, DEPTH - 1)?, &unit(&expected.i((.., 0))?)?, 0.04);
     Ok(())
 }
@@ -99,7 +108,8 @@ fn an_image_does_not_depend_on_its_batch_mates() -> Result<()> {
     for precision in [Precision::F32, Precision::Int8] {
         let prefix = vit.prefix(DEPTH - 1, precision)?;
         let (together, alone) = (prefix.forward(&images)?, prefix.forward(&images[3..4])?);
-        assert_eq!(together[3].bytes(), alone[0].bytes());
+        assert_eq!(together[3].bytes()?, alone[0].bytes()?);
+        let (together, alone) = (Gathered::new(&together, &Device::Cpu)?, Gathered::new(&alone, &Device::Cpu)?);
         assert_close(&vit.features(&together, DEPTH - 1)?.i(3..4)?, &vit.features(&alone, DEPTH - 1)?, 0.0);
     }
     Ok(())
@@ -124,5 +134,26 @@ fn positions_resize_as_in_pytorch() -> Result<()> {
     // F.interpolate((torch.arange(9.) ** 2).view(1, 1, 3, 3), 2, mode="bicubic")
     let expected = Tensor::new(&[1f32, 1.43076, 6.52237, 32.3974, 53.1808], &Device::Cpu)?.reshape((1, 5, 1))?;
     assert_close(&positions::resize(&stored, 2)?, &expected, 1e-5);
+    Ok(())
+}
+
+#[cfg(feature = "cuda")]
+#[test]
+fn on_cuda_features_and_patches_are_the_cpus_whatever_the_batch() -> Result<()> {
+    let (images, last) = (noise_images(5), DEPTH - 1);
+    let outputs = |vit: &Vit, precision, images: &[Picture]| -> Result<Tensor> {
+        let tokens = tokens(vit, last, precision, images)?;
+        let patches = vit.patch_head(2, Some(precision))?.forward(&tokens)?;
+        Ok(Tensor::cat(&[vit.features(&tokens, last)?.unsqueeze(1)?, patches], 1)?)
+    };
+    let expected = outputs(&tiny(true), Precision::F32, &images)?;
+    for (precision, tolerance) in [(Precision::F32, 1e-4), (Precision::F16, 4e-3), (Precision::Bf16, 2e-2)] {
+        let engine = crate::kernels::testing::gpu(precision);
+        let vit = tiny_on(true, &engine.device);
+        let together = outputs(&vit, precision, &images)?;
+        assert_close(&together, &expected, tolerance);
+        let exactly = if precision == Precision::F32 { 1e-4 } else { 0.0 };
+        assert_close(&outputs(&vit, precision, &images[3..4])?, &together.i(3..4)?, exactly);
+    }
     Ok(())
 }

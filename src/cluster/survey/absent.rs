@@ -4,10 +4,11 @@
 //! it does not, its labelled rows keep to themselves, however near another class lies. They do so too where whole
 //! bursts of photos were labelled, so the rule holds only if some classes mix about as much as chance would have it.
 
+use candle_core::Device;
 use rayon::prelude::*;
 
 use super::without_classes;
-use crate::cluster::neighbours::{argmin, copy_cost, neighbours_beyond};
+use crate::cluster::neighbours::{ON_CPU, argmin, copy_cost, neighbours_beyond};
 use crate::cluster::{Labels, Metric, Rows, centroids, map_products};
 
 const NEIGHBOURS: usize = 3;
@@ -50,7 +51,8 @@ fn mixing(
     let judged = rows.len();
     rows.extend(others.into_iter().map(|other| other.1));
 
-    let (lists, mut labelled, mut unlabelled) = (neighbours_beyond(&points.select(&rows), NEIGHBOURS, copy), 0.0, 0.0);
+    let lists = neighbours_beyond(&points.select(&rows), NEIGHBOURS, copy, &Device::Cpu).expect(ON_CPU);
+    let (mut labelled, mut unlabelled) = (0.0, 0.0);
     for (i, &j) in (0..judged).flat_map(|i| lists[i].iter().map(move |j| (i, j))) {
         if lists[j].contains(&i) && likeness(rows[j]).1 {
             labelled += f64::from(u8::from(j < judged));

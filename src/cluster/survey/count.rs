@@ -2,6 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use anyhow::Result;
+use candle_core::Device;
+
 use super::{Count, Rehearsal, labelled_share};
 use crate::cluster::guided::Guide;
 use crate::cluster::{Labels, Metric, Rows};
@@ -60,8 +63,14 @@ impl Wholeness {
 /// Counts the new clusters of the whole tree at those heights. Some classes are split there and some merged, so that
 /// number is also divided by the clusters that an average posing class made. This needs the share of a known class
 /// that is labelled, of which there are two readings. The median of the three counts stands.
-pub fn held_out(points: &Rows, labels: &Labels, rehearsals: &[Rehearsal], most: usize) -> Count {
-    let tree = Guide::new(&Metric::fit(points, labels).apply(points), labels, 2 * labels.known).tree;
+pub fn held_out(
+    points: &Rows,
+    labels: &Labels,
+    rehearsals: &[Rehearsal],
+    most: usize,
+    device: &Device,
+) -> Result<Count> {
+    let tree = Guide::new(&Metric::fit(points, labels).apply(points), labels, 2 * labels.known, device)?.tree;
     let trees = || rehearsals.iter().map(|rehearsal| &rehearsal.guide.tree).chain([&tree]);
     let highest = 2.0 * trees().filter_map(|tree| Some(tree.merges.last()?.cost)).fold(1e-9, f64::max);
     let finest = tree.merges.get(tree.rows - most.min(400 + 3 * labels.known));
@@ -86,5 +95,5 @@ pub fn held_out(points: &Rows, labels: &Labels, rehearsals: &[Rehearsal], most: 
     counts.sort_unstable();
     let range = wholeness.summit(TOLERANCE / 2.0).into_iter().map(|(i, _)| count_at(i));
     let (low, high) = range.fold((counts[0], counts[2]), |(low, high), count| (low.min(count), high.max(count)));
-    Count { classes: counts[1], low, high }
+    Ok(Count { classes: counts[1], low, high })
 }

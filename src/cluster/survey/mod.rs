@@ -11,6 +11,7 @@ mod silhouette;
 mod trial;
 
 use anyhow::Result;
+use candle_core::Device;
 use serde::{Deserialize, Serialize};
 
 pub use absent::absent_classes;
@@ -44,13 +45,13 @@ struct Rehearsal {
 }
 
 impl Rehearsal {
-    fn new(points: &Rows, labels: &Labels, parity: usize) -> Self {
+    fn new(points: &Rows, labels: &Labels, parity: usize, device: &Device) -> Result<Self> {
         let mut shown = without_classes(labels, parity);
         for rows in shown.by_class() {
             rows.into_iter().skip(HIDE_ONE_IN - 1).step_by(HIDE_ONE_IN).for_each(|row| shown.of_row[row] = None);
         }
         let points = Metric::fit(points, &shown).apply(points);
-        Self { guide: Guide::new(&points, &shown, 2 * labels.known), shown, parity, points }
+        Ok(Self { guide: Guide::new(&points, &shown, 2 * labels.known, device)?, shown, parity, points })
     }
 
     /// The labelled rows of the classes that pose as new, with their classes.
@@ -94,18 +95,19 @@ pub struct Survey {
     absent: usize,
     /// None where too few classes have two labels.
     rehearsals: Option<[Rehearsal; 2]>,
+    device: Device,
 }
 
 impl Survey {
     /// `points` have length 1.
-    pub fn new(points: &Rows, labels: &Labels) -> Self {
+    pub fn new(points: &Rows, labels: &Labels, device: &Device) -> Result<Self> {
         let (absent, (rows, labels)) = (labels.absent.len(), labels.present());
         let points = points.select(&rows);
         let points = Metric::narrowing(&points).map(|narrow| narrow.apply(&points)).unwrap_or(points);
         let has_pairs = |parity: usize| labels.by_class().iter().skip(parity).step_by(2).any(|rows| rows.len() > 1);
-        let rehearsals =
-            (has_pairs(0) && has_pairs(1)).then(|| [0, 1].map(|parity| Rehearsal::new(&points, &labels, parity)));
-        Self { points, labels, absent, rehearsals }
+        let rehearse = |parity| Rehearsal::new(&points, &labels, parity, device);
+        let rehearsals = if has_pairs(0) && has_pairs(1) { Some([rehearse(0)?, rehearse(1)?]) } else { None };
+        Ok(Self { points, labels, absent, rehearsals, device: device.clone() })
     }
 
     /// Known and new classes together, the absent ones included.
@@ -114,10 +116,10 @@ impl Survey {
         let most = (points.len() / SMALLEST_MEAN_SIZE).min(1000.max(10 * fewest)).max(fewest + 1).min(points.len());
         let exactly = |classes: usize| Count { classes, low: classes, high: classes };
         let Count { classes, low, high } = match (&self.rehearsals, estimator) {
-            (None, _) => exactly(silhouette::best_cut(points, fewest, most)?),
-            (Some(rehearsals), Estimator::HeldOut) => count::held_out(points, labels, rehearsals, most),
-            (_, Estimator::Vaze) => exactly(published::vaze(points, labels, most)?),
-            (_, Estimator::Dtc) => exactly(published::dtc(points, labels, most)?),
+            (None, _) => exactly(silhouette::best_cut(points, fewest, most, &self.device)?),
+            (Some(rehearsals), Estimator::HeldOut) => count::held_out(points, labels, rehearsals, most, &self.device)?,
+            (_, Estimator::Vaze) => exactly(published::vaze(points, labels, most, &self.device)?),
+            (_, Estimator::Dtc) => exactly(published::dtc(points, labels, most, &self.device)?),
         };
         let [classes, low, high] =
             [classes, low, high].map(|count| (count.min(most).max(fewest) + self.absent).min(MOST_CLASSES));
@@ -139,7 +141,7 @@ mod tests {
     /// Of 12 classes of 40 rows, the first `known` have `each` rows labelled.
     fn survey(known: usize, each: usize, noise: f64) -> Survey {
         let of_row = (0..480).map(|row| (row < 12 * each && row % 12 < known).then_some(row % 12)).collect();
-        Survey::new(&blobs(12, 40, 48, noise), &Labels::new(of_row, known))
+        Survey::new(&blobs(12, 40, 48, noise), &Labels::new(of_row, known), &Device::Cpu).unwrap()
     }
 
     #[test]
@@ -155,7 +157,8 @@ mod tests {
             // In many dimensions k-means spends its spare clusters on single rows, and no count scores worse.
             let labels =
                 Labels::new((0..480).map(|row| (row < 240 && row % 12 < 10).then_some(row % 12)).collect(), 10);
-            let classes = Survey::new(&blobs(12, 40, 6, 0.1), &labels).count(estimator).unwrap().classes;
+            let classes =
+                Survey::new(&blobs(12, 40, 6, 0.1), &labels, &Device::Cpu).unwrap().count(estimator).unwrap().classes;
             assert!((10..=15).contains(&classes), "{estimator:?}: {classes}");
         }
     }

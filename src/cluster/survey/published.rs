@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
+use candle_core::Device;
 
 use super::silhouette::{silhouette, steps};
 use crate::cluster::kmeans::kmeans;
@@ -17,7 +18,7 @@ fn rows_right(scored: &Labels, clusters: &[usize], count: usize) -> Result<f64> 
 
 /// Vaze and others (2022), as in CURE's Table 20: the count at which k-means on all rows is most accurate on the
 /// labelled ones. The search is by golden section, which is Brent's method without its parabolic steps.
-pub fn vaze(points: &Rows, labels: &Labels, most: usize) -> Result<usize> {
+pub fn vaze(points: &Rows, labels: &Labels, most: usize, device: &Device) -> Result<usize> {
     let mut scores = BTreeMap::new();
     let (mut low, mut high) = (labels.known as f64, most as f64);
     while high - low > 1.0 || scores.is_empty() {
@@ -26,7 +27,7 @@ pub fn vaze(points: &Rows, labels: &Labels, most: usize) -> Result<usize> {
         let [left, right] = inner.map(|count| count.round() as usize);
         for count in [left, right] {
             if let std::collections::btree_map::Entry::Vacant(score) = scores.entry(count) {
-                let clusters = kmeans(points, None, count, &mut seeded(0, "Vaze")).clusters;
+                let clusters = kmeans(points, None, count, &mut seeded(0, "Vaze"), device)?.clusters;
                 score.insert(rows_right(labels, &clusters, count)?);
             }
         }
@@ -38,15 +39,15 @@ pub fn vaze(points: &Rows, labels: &Labels, most: usize) -> Result<usize> {
 /// DTC's (Han, Vedaldi and Zisserman, 2019), as in SEPNet's Appendix F.2. Four fifths of the known classes anchor
 /// semi-supervised k-means. The count is the mean of the one that is most accurate on the other fifth and the one with
 /// the best silhouette on the unlabelled rows, less the clusters under a hundredth of the largest.
-pub fn dtc(points: &Rows, labels: &Labels, most: usize) -> Result<usize> {
+pub fn dtc(points: &Rows, labels: &Labels, most: usize, device: &Device) -> Result<usize> {
     let (anchors, unlabelled) = (4 * labels.known / 5, labels.unlabelled());
     let part = |keep: &dyn Fn(usize) -> bool| labels.of_row.iter().map(|class| class.filter(|&k| keep(k))).collect();
     let (anchored, probes) =
         (Labels::new(part(&|k| k < anchors), anchors), Labels::new(part(&|k| k >= anchors), labels.known));
-    let fit = |count| kmeans(points, Some(&anchored), count, &mut seeded(0, "DTC")).clusters;
+    let fit = |count| kmeans(points, Some(&anchored), count, &mut seeded(0, "DTC"), device).map(|fit| fit.clusters);
     let (free, mut best) = (points.select(&unlabelled), [(f64::MIN, labels.known); 2]);
     for count in steps(labels.known, most.min(5 * labels.known + 100), 10) {
-        let clusters = fit(count);
+        let clusters = fit(count)?;
         let of_free: Vec<usize> = unlabelled.iter().map(|&row| clusters[row]).collect();
         for (best, score) in
             best.iter_mut().zip([rows_right(&probes, &clusters, count)?, silhouette(&free, &of_free, count)])
@@ -55,7 +56,7 @@ pub fn dtc(points: &Rows, labels: &Labels, most: usize) -> Result<usize> {
         }
     }
     let mut sizes = vec![0; (best[0].1 + best[1].1) / 2];
-    fit(sizes.len()).into_iter().for_each(|cluster| sizes[cluster] += 1);
+    fit(sizes.len())?.into_iter().for_each(|cluster| sizes[cluster] += 1);
     let largest = sizes.iter().copied().max().unwrap_or(0);
     Ok(sizes.into_iter().filter(|size| 100 * size >= largest).count())
 }

@@ -65,7 +65,7 @@ impl Reliability {
     pub(super) fn measure(rehearsals: &[Rehearsal], labels: &Labels, count: usize) -> Result<Self> {
         let (mut cases, share) = ([Vec::new(), Vec::new()], labelled_share(rehearsals, labels));
         for Rehearsal { shown, parity, points, guide } in rehearsals {
-            let clusters = guide.partition(points, shown, count);
+            let clusters = guide.partition(points, shown, count)?;
             let choices = nearest_prototypes(points, &centroids(points, clusters.iter().copied().enumerate(), count));
             let ranks = Ranks::new(labels.unlabelled().into_iter().map(|row| choices[row].margin).collect());
             let hidden = || labels.labelled().filter(|&(row, _)| shown.of_row[row].is_none());

@@ -1,14 +1,15 @@
 //! The class count where labels say nothing about it.
 
 use anyhow::Result;
+use candle_core::Device;
 
 use crate::cluster::Rows;
 use crate::cluster::ward::Tree;
 use crate::kernels::{Operand, product};
 
 /// The cut of a Ward tree that has the best silhouette, from `fewest` to `most` clusters.
-pub fn best_cut(points: &Rows, fewest: usize, most: usize) -> Result<usize> {
-    let tree = Tree::build(points)?;
+pub fn best_cut(points: &Rows, fewest: usize, most: usize, device: &Device) -> Result<usize> {
+    let tree = Tree::build(points, device)?;
     let scores = steps(fewest.max(2), most, 8).map(|count| (silhouette(points, &tree.cut(count), count), count));
     Ok(scores.max_by(|a, b| a.0.total_cmp(&b.0)).map_or(fewest, |best| best.1))
 }

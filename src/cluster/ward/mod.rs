@@ -3,6 +3,7 @@
 mod reciprocal;
 
 use anyhow::{Result, ensure};
+use candle_core::Device;
 
 use super::{Labels, Rows};
 use crate::kernels::vectorised;
@@ -26,13 +27,13 @@ pub struct Tree {
 }
 
 impl Tree {
-    pub fn build(points: &Rows) -> Result<Self> {
+    pub fn build(points: &Rows, device: &Device) -> Result<Self> {
         ensure!(!points.is_empty(), "there is nothing to cluster");
-        ensure!(points.values.iter().all(|value| value.is_finite()), "cannot cluster values that are not finite");
+        ensure!(points.is_finite(), "cannot cluster values that are not finite");
         Ok(if points.len() <= CONDENSED_UP_TO {
             Self::by_condensed_matrix(points)
         } else {
-            Self::by_reciprocal_neighbours(points)
+            Self::by_reciprocal_neighbours(points, device)?
         })
     }
 
@@ -59,15 +60,15 @@ impl Tree {
     }
 
     /// By rounds of reciprocal nearest neighbours, in memory linear in the number of points, which must be finite.
-    pub fn by_reciprocal_neighbours(points: &Rows) -> Self {
-        Self::from_classes(points, &Labels::new(vec![None; points.len()], 0))
+    pub fn by_reciprocal_neighbours(points: &Rows, device: &Device) -> Result<Self> {
+        Self::from_classes(points, &Labels::new(vec![None; points.len()], 0), device)
     }
 
     /// Starts with each class's labelled rows merged, and never joins two classes. The points must be finite.
-    pub fn from_classes(points: &Rows, labels: &Labels) -> Self {
-        let mut merges = reciprocal::merges(points, labels);
+    pub fn from_classes(points: &Rows, labels: &Labels, device: &Device) -> Result<Self> {
+        let mut merges = reciprocal::merges(points, labels, device)?;
         merges.sort_by(|a, b| a.cost.total_cmp(&b.cost));
-        Self { rows: points.len(), merges }
+        Ok(Self { rows: points.len(), merges })
     }
 
     /// How many clusters are left once every merge under `cost` is made.

@@ -7,6 +7,8 @@
 
 use std::collections::HashMap;
 
+use anyhow::Result;
+use candle_core::Device;
 use rayon::prelude::*;
 
 use super::{Merge, squared_distance};
@@ -53,20 +55,20 @@ struct Forest {
 }
 
 /// Every merge, each after the ones that made its two clusters.
-pub fn merges(points: &Rows, labels: &Labels) -> Vec<Merge> {
-    let mut forest = Forest::new(points, labels);
+pub fn merges(points: &Rows, labels: &Labels, device: &Device) -> Result<Vec<Merge>> {
+    let mut forest = Forest::new(points, labels, device)?;
     let (mut stale, classes) = (forest.alive.clone(), forest.clusters.iter().filter(|c| c.is_class).count());
     while forest.alive.len() > classes.max(1) {
-        forest.find_nearest(&stale);
+        forest.find_nearest(&stale)?;
         stale = forest.merge_reciprocal_pairs();
     }
-    forest.merges
+    Ok(forest.merges)
 }
 
 impl Forest {
     /// A class's labelled rows start as one weighted point. So do identical points, which would otherwise merge only
     /// one pair a round.
-    fn new(points: &Rows, labels: &Labels) -> Self {
+    fn new(points: &Rows, labels: &Labels, device: &Device) -> Result<Self> {
         let (mut clusters, mut merges) = (Vec::<Cluster>::new(), Vec::new());
         let mut seen = HashMap::<Result<usize, &[u8]>, usize>::new();
         for (row, (point, class)) in points.iter().zip(&labels.of_row).enumerate() {
@@ -90,9 +92,8 @@ impl Forest {
                 });
             }
         }
-        let mut field = Field::new(clusters.len(), points.mean());
-        clusters.iter().for_each(|cluster| field.set(cluster.slot, &cluster.centre, cluster.size));
-        Self { alive: (0..clusters.len()).collect(), clusters, field, merges }
+        let field = Field::new(clusters.len(), points.mean(), device, |id| (&clusters[id].centre, clusters[id].size))?;
+        Ok(Self { alive: (0..clusters.len()).collect(), clusters, field, merges })
     }
 
     fn cost(&self, a: usize, b: usize) -> f64 {
@@ -137,14 +138,15 @@ impl Forest {
         (Outlook { runners_up, bound }, (best.0 < bound).then_some(best))
     }
 
-    fn find_nearest(&mut self, stale: &[usize]) {
+    fn find_nearest(&mut self, stale: &[usize]) -> Result<()> {
         let (mut open, mut wanted) = (self.settle(stale), RUNNERS_UP);
         while !open.is_empty() {
             // Long lists are needed only among near-ties, and are made a few at a time to keep memory linear.
             let at_once = (self.clusters.len() * RUNNERS_UP / wanted).max(1);
-            open = open.chunks(at_once).flat_map(|ids| self.search(ids, wanted)).collect();
+            open = open.chunks(at_once).map(|ids| self.search(ids, wanted)).collect::<Result<Vec<_>>>()?.concat();
             wanted = (wanted * 8).min(self.alive.len());
         }
+        Ok(())
     }
 
     /// Decides what can be decided without a search, and returns the rest.
@@ -162,20 +164,16 @@ impl Forest {
     }
 
     /// Gives `ids` new lists of `wanted` runners-up, and returns those for which that was not enough.
-    fn search(&mut self, ids: &[usize], wanted: usize) -> Vec<usize> {
-        let found = if ids.len() == self.alive.len() {
-            self.alive.clone().into_iter().zip(self.field.search_all(wanted)).collect::<Vec<_>>()
-        } else {
-            let slots: Vec<usize> = ids.iter().map(|&id| self.clusters[id].slot).collect();
-            ids.iter().copied().zip(self.field.search(&slots, wanted)).collect()
-        };
-        for (id, list) in found {
+    fn search(&mut self, ids: &[usize], wanted: usize) -> Result<Vec<usize>> {
+        let asked = if ids.len() == self.alive.len() { &self.alive } else { ids };
+        let slots: Vec<usize> = asked.iter().map(|&id| self.clusters[id].slot).collect();
+        for (&id, list) in asked.iter().zip(self.field.search(&slots, wanted)?) {
             let bound = if list.len() + 1 == self.alive.len() { f64::INFINITY } else { list[wanted - 1].floor.into() };
             let link = |candidate: Candidate| (candidate.floor.into(), self.alive[candidate.index as usize]);
             let runners_up = list.into_iter().map(link).filter(|link: &Link| link.0 < bound).collect();
             self.clusters[id].outlook = Outlook { runners_up, bound };
         }
-        self.settle(ids)
+        Ok(self.settle(ids))
     }
 
     /// Returns the clusters that merged or whose nearest did.

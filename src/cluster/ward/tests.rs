@@ -10,7 +10,8 @@ fn reciprocal_neighbours_give_kodamas_merges() {
         [(1, 1, 3, 1.0), (2, 1, 3, 1.0), (1, 500, 2, 1.0), (7, 130, 37, 0.8), (30, 30, 200, 2.0), (3, 150, 20, 1e-4)]
     {
         let points = blobs(classes, each, width, noise);
-        let (ours, theirs) = (Tree::by_reciprocal_neighbours(&points), Tree::by_condensed_matrix(&points));
+        let (ours, theirs) =
+            (Tree::by_reciprocal_neighbours(&points, &Device::Cpu).unwrap(), Tree::by_condensed_matrix(&points));
         assert_eq!(ours.merges.len(), points.len() - 1);
         for (ours, theirs) in ours.merges.iter().zip(&theirs.merges) {
             assert!((ours.cost - theirs.cost).abs() <= 1e-7 * theirs.cost, "{ours:?} is not {theirs:?}");
@@ -65,7 +66,11 @@ fn with_ties_and_duplicates_each_merge_is_a_cheapest_one() {
     cases.push(Rows { values: (0..60 * 60).map(|i| f32::from(i % 61 == 0)).collect(), width: 60 });
     for points in cases {
         let unlabelled = Labels::new(vec![None; points.len()], 0);
-        assert_each_merge_is_cheapest(&points, &unlabelled, &Tree::by_reciprocal_neighbours(&points));
+        assert_each_merge_is_cheapest(
+            &points,
+            &unlabelled,
+            &Tree::by_reciprocal_neighbours(&points, &Device::Cpu).unwrap(),
+        );
     }
 }
 
@@ -74,11 +79,11 @@ fn from_classes_each_merge_is_a_cheapest_one_that_joins_no_two() {
     for (known, labelled, noise) in [(1, 5, 1.0), (7, 40, 0.5), (60, 120, 2.0), (5, 199, 1.0)] {
         let points = blobs(8, 25, 6, noise);
         let labels = Labels::new((0..200).map(|row| (row < labelled).then_some(row % known)).collect(), known);
-        assert_each_merge_is_cheapest(&points, &labels, &Tree::from_classes(&points, &labels));
+        assert_each_merge_is_cheapest(&points, &labels, &Tree::from_classes(&points, &labels, &Device::Cpu).unwrap());
     }
 }
 
 #[test]
 fn nan_is_refused() {
-    assert!(Tree::build(&Rows { values: vec![0.0, f32::NAN, 1.0], width: 1 }).is_err());
+    assert!(Tree::build(&Rows { values: vec![0.0, f32::NAN, 1.0], width: 1 }, &Device::Cpu).is_err());
 }

@@ -115,7 +115,10 @@ fn all_four_cifars_give_their_pixels() {
         assert!(rows(files, Part::Test).starts_with("test") && rows(files, Part::Test).ends_with(":1=apple"));
         let check = |_, content: crate::dataset::Content| {
             let view = View { size: 32, fit: crate::config::Fit::Pad, number: 0, seed: 0 };
-            assert_eq!(view.render(&content.unwrap(), dataset.digests[0])?[3 * (5 * 32 + 9)..][..3], [1, 5, 9]);
+            assert_eq!(
+                view.picture(&content.unwrap(), dataset.digests[0], true)?.pixels[3 * (5 * 32 + 9)..][..3],
+                [1, 5, 9]
+            );
             Ok(())
         };
         dataset.read(&[0], check).unwrap();

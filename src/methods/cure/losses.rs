@@ -2,13 +2,15 @@
 //!
 //! Where there are two views, the rows are a batch's first view and then its second.
 
-use candle_core::{D, Device, Result, Tensor};
-use candle_nn::ops::{log_softmax, softmax};
+use candle_core::{Device, Result, Tensor};
 
 use crate::cluster::Labels;
 use crate::config::{Adjustment, Energy};
-use crate::kernels::{matmul, unit};
-use crate::methods::losses::{contrast, mean_surprise, other_view, pair_logits, table};
+use crate::kernels::{
+    Partners, dots, log_softmax, mean_row, mean_surprise, plus_row, row_dots, softmax, softplus, times_row, unit,
+};
+use crate::methods::BatchLabels;
+use crate::methods::losses::{contrast, instances, keys, other_view, pair_logits, surprise_at, table};
 
 /// Divides cosines into logits, and is Eq. 5's tau.
 pub const TEMPERATURE: f64 = 0.1;
@@ -16,60 +18,61 @@ pub const TEMPERATURE: f64 = 0.1;
 /// Eq. 1: how far the prototypes are from each other. The paper sums the pairs over `M - 1`; its code averages them.
 pub fn semantic_energy(prototypes: &Tensor, form: Energy) -> Result<Tensor> {
     let (directions, count) = (unit(prototypes)?, prototypes.dim(0)? as f64);
-    let over_ordered_pairs = (1.0 - matmul(&directions, &directions.t()?)?)?.sqr()?.sum_all()?;
+    let gaps = (1.0 - dots(&directions, &directions)?)?;
+    let over_ordered_pairs = row_dots(&gaps, &gaps)?.sum_all()?;
     over_ordered_pairs / ((count - 1.0).max(1.0) * if form == Energy::Mean { count } else { 2.0 })
 }
 
-/// Eq. 2: `log(1 + exp(energy - epsilon))`, in a form that cannot overflow.
+/// Eq. 2: `log(1 + exp(energy - epsilon))`.
 pub fn energy_penalty(energy: &Tensor, epsilon: f64) -> Result<Tensor> {
-    let excess = (energy - epsilon)?;
-    excess.relu()? + (excess.abs()?.neg()?.exp()? + 1.0)?.log()?
+    softplus(&(energy - epsilon)?)
 }
 
 /// Eq. 4: the log posterior over classes, whose argmax is the nearest prototype.
 pub fn log_posterior(cosines: &Tensor) -> Result<Tensor> {
-    log_softmax(&(cosines / TEMPERATURE)?, D::Minus1)
+    log_softmax(cosines, TEMPERATURE)
 }
 
 /// Eq. 3: cross-entropy on the labelled rows.
-pub fn cross_entropy(log_p: &Tensor, labels: &Labels) -> Result<Tensor> {
-    mean_surprise(log_p, |row, class| labels.of_row[row] == Some(class))
+pub fn cross_entropy(log_p: &Tensor, labels: &BatchLabels) -> Result<Tensor> {
+    surprise_at(log_p, &labels.classes)
 }
 
 /// Eq. 6: each row's log probabilities, under one normaliser, of the other rows and, last, of its own prototype.
 pub fn alignment_log_probabilities(z: &Tensor, own_prototypes: &Tensor) -> Result<Tensor> {
-    let to_prototype = ((z * own_prototypes)?.sum_keepdim(1)? / TEMPERATURE)?;
-    log_softmax(&Tensor::cat(&[pair_logits(z, TEMPERATURE)?, to_prototype], 1)?, D::Minus1)
+    let to_prototype = (row_dots(z, own_prototypes)? / TEMPERATURE)?;
+    log_softmax(&Tensor::cat(&[pair_logits(z, TEMPERATURE)?, to_prototype], 1)?, 1.0)
 }
 
 /// Eq. 5, left: each feature towards its own prototype.
 pub fn self_alignment(log_p: &Tensor) -> Result<Tensor> {
     let rows = log_p.dim(0)?;
-    mean_surprise(log_p, |_, column| column == rows)
+    surprise_at(log_p, &keys(rows, log_p.device(), |_| Some(rows))?)
 }
 
 /// Eq. 5, right: each feature towards the others of its class.
-pub fn class_alignment(log_p: &Tensor, labels: &Labels) -> Result<Tensor> {
-    mean_surprise(log_p, |i, j| i != j && labels.of_row.get(j) == Some(&labels.of_row[i]))
+pub fn class_alignment(log_p: &Tensor, labels: &BatchLabels) -> Result<Tensor> {
+    let columns = &Tensor::cat(&[&labels.classes, &keys(1, log_p.device(), |_| None)?], 0)?;
+    mean_surprise(log_p, Partners { rows: &labels.classes, columns, but_itself: true })
 }
 
 /// Eq. 7, as the paper has it.
-pub fn alignment(z: &Tensor, own_prototypes: &Tensor, labels: &Labels, alpha: f64) -> Result<Tensor> {
+pub fn alignment(z: &Tensor, own_prototypes: &Tensor, labels: &BatchLabels, alpha: f64) -> Result<Tensor> {
     let log_p = alignment_log_probabilities(z, own_prototypes)?;
     (self_alignment(&log_p)? * alpha)? + class_alignment(&log_p, labels)? * (1.0 - alpha)
 }
 
 /// Eq. 7, as the authors ran it: the prototype is a second view, under SupCon (at 0.07) and InfoNCE (at 1).
-pub fn contrastive_alignment(z: &Tensor, own_prototypes: &Tensor, labels: &Labels, alpha: f64) -> Result<Tensor> {
-    let (views, rows) = (Tensor::cat(&[z, own_prototypes], 0)?, labels.of_row.len());
-    let supervised = contrast(&views, 0.07, |i, j| labels.of_row[i % rows] == labels.of_row[j % rows])?;
-    let by_instance = contrast(&views, 1.0, |i, j| i.abs_diff(j) == rows)?;
+pub fn contrastive_alignment(z: &Tensor, own_prototypes: &Tensor, labels: &BatchLabels, alpha: f64) -> Result<Tensor> {
+    let views = Tensor::cat(&[z, own_prototypes], 0)?;
+    let supervised = contrast(&views, 0.07, &labels.classes.repeat(2)?)?;
+    let by_instance = contrast(&views, 1.0, &instances(&views)?)?;
     (supervised * alpha)? + by_instance * (1.0 - alpha)
 }
 
 /// Eq. 9: the symmetric KL divergence between the two views, which the paper also calls JS.
 pub fn symmetric_kl(log_p: &Tensor) -> Result<Tensor> {
-    (log_p.exp()? * (log_p - other_view(log_p)?)?)?.sum(1)?.mean_all()
+    row_dots(&log_p.exp()?, &(log_p - other_view(log_p)?)?)?.mean_all()
 }
 
 /// Eq. 10's `f`: each known class's share of the labelled rows, and their mean for each new class.
@@ -85,32 +88,32 @@ pub fn class_frequencies(labels: &Labels, classes: usize, device: &Device) -> Re
 /// Eq. 10: the log of the prediction with the class frequencies added.
 pub fn adjusted(log_p: &Tensor, frequencies: &Tensor, form: Adjustment) -> Result<Tensor> {
     match form {
-        Adjustment::Probabilities => log_p.exp()?.broadcast_add(frequencies)?.log(),
-        Adjustment::Logits => log_softmax(&log_p.broadcast_add(&frequencies.log()?)?, D::Minus1),
+        Adjustment::Probabilities => plus_row(&log_p.exp()?, frequencies)?.log(),
+        Adjustment::Logits => log_softmax(&plus_row(log_p, &frequencies.log()?)?, 1.0),
         Adjustment::None => Ok(log_p.clone()),
     }
 }
 
 /// Eq. 11's `q`: a sharper prediction that takes no gradient.
 pub fn teacher(cosines: &Tensor, temperature: f64) -> Result<Tensor> {
-    softmax(&(cosines.detach() / temperature)?, D::Minus1)
+    softmax(&cosines.detach(), temperature)
 }
 
 /// Eq. 11: on the unlabelled rows, each view's teacher supervises the other view.
-pub fn self_distillation(teacher: &Tensor, adjusted_log_p: &Tensor, labels: &Labels) -> Result<Tensor> {
-    mean_surprise(&(other_view(teacher)? * adjusted_log_p)?.sum_keepdim(1)?, |row, _| labels.of_row[row].is_none())
+pub fn self_distillation(teacher: &Tensor, adjusted_log_p: &Tensor, labels: &BatchLabels) -> Result<Tensor> {
+    surprise_at(&row_dots(&other_view(teacher)?, adjusted_log_p)?, &labels.unlabelled)
 }
 
 /// Eq. 12: the logits, with those of the `known` classes times `t`.
 pub fn virtual_sampling(cosines: &Tensor, known: usize, t: f64) -> Result<Tensor> {
     let factor = |_, class| ((if class < known { t } else { 1.0 }) / TEMPERATURE) as f32;
-    cosines.broadcast_mul(&table((1, cosines.dim(1)?), cosines.device(), factor)?)
+    times_row(cosines, &table((1, cosines.dim(1)?), cosines.device(), factor)?)
 }
 
 /// Eq. 13's `H`: minus the entropy of the batch's mean prediction. With the classes' `sizes` relative to their mean,
 /// it is least where the prediction follows those.
 pub fn entropy_regulariser(logits: &Tensor, sizes: Option<&Tensor>) -> Result<Tensor> {
-    let mean = softmax(logits, D::Minus1)?.mean(0)?;
+    let mean = mean_row(&softmax(logits, 1.0)?)?;
     let relative = sizes.map_or(Ok(mean.clone()), |sizes| &mean / sizes)?;
     (&mean * (relative + 1e-12)?.log()?)?.sum_all()
 }

@@ -1,16 +1,15 @@
 //! Stage I: the known classes' prototypes and the backbone learn from the labelled rows.
 
 use anyhow::Result;
-use candle_core::Tensor;
 
 use super::losses::{alignment, contrastive_alignment, cross_entropy, energy_penalty, log_posterior, semantic_energy};
 use crate::cluster::{Labels, centroids};
 use crate::config::{self, Alignment, PrototypeStart, Settings};
-use crate::kernels::{matmul, seeded, unit};
-use crate::methods::Encoder;
+use crate::kernels::{dots, seeded, unit};
 use crate::methods::layers::{Projection, START_LENGTH, random_prototypes};
 use crate::methods::optimiser::Parameter;
-use crate::methods::trainer::{Batch, Objective, Terms};
+use crate::methods::trainer::Objective;
+use crate::methods::{Batch, Encoder, Terms};
 
 pub struct StageOne<'a> {
     settings: &'a config::Cure,
@@ -62,18 +61,17 @@ impl Objective for StageOne<'_> {
         let (cure, prototypes) = (self.settings, unit(&self.prototypes.variable)?);
         let energy = energy_penalty(&semantic_energy(&prototypes, cure.energy_form)?, cure.energy_epsilon)?;
         let mut terms = vec![
-            ("supervised", cross_entropy(&log_posterior(&matmul(features, &prototypes.t()?)?)?, labels)?),
-            ("energy", (energy * cure.tune_energy_weight)?),
+            ("supervised", 1.0, cross_entropy(&log_posterior(&dots(features, &prototypes)?)?, labels)?),
+            ("energy", cure.tune_energy_weight, energy),
         ];
         let align = match cure.tune_alignment {
             Alignment::Linear => contrastive_alignment,
             Alignment::Mlp => alignment,
             Alignment::None => return Ok(terms),
         };
-        let classes = Tensor::from_iter(labels.labelled().map(|(_, class)| class as u32), features.device())?;
         let z = self.projection.of_features(features)?;
-        let own_prototypes = self.projection.forward(&prototypes)?.index_select(&classes, 0)?;
-        terms.push(("alignment", align(&z, &own_prototypes, labels, cure.tune_alpha)?));
+        let own_prototypes = self.projection.forward(&prototypes)?.index_select(&labels.classes, 0)?;
+        terms.push(("alignment", 1.0, align(&z, &own_prototypes, labels, cure.tune_alpha)?));
         Ok(terms)
     }
 }

@@ -13,13 +13,13 @@ use crate::cluster::{
     Clustering, Labels, Metric, choose_prototypes, clusters_to_prototypes, distinct_neighbours, neighbour_count,
 };
 use crate::config::{Settings, Simgcd};
-use crate::kernels::{Rng, matmul, seeded, unit};
-use crate::methods::Encoder;
+use crate::kernels::{Rng, dots, seeded, unit};
 use crate::methods::layers::Projection;
 use crate::methods::losses::{bar_absent, warmed};
 use crate::methods::optimiser::Parameter;
 use crate::methods::simgcd::contrastive_terms;
-use crate::methods::trainer::{Batch, Objective, Terms};
+use crate::methods::trainer::Objective;
+use crate::methods::{Batch, Encoder, Terms};
 
 /// C2P is given at least this many rows for each class.
 const SMALLEST_SAMPLE: usize = 10;
@@ -90,8 +90,8 @@ impl Objective for StageTwo<'_> {
         let count = settings.cure.c2p_images.settled().max(SMALLEST_SAMPLE * self.classes).min(all);
         let rows = self.labels.sample(count, &mut seeded(settings.seed, format!("C2P {epoch}")));
         let (features, labels) = (encoder.centre_features(&rows)?, self.labels.select(&rows));
-        let clustering =
-            Clustering { clusterer: settings.finetune.clusterer.settled(), count: self.classes, seed: settings.seed };
+        let (clusterer, device) = (settings.finetune.clusterer.settled(), encoder.device());
+        let clustering = Clustering { clusterer, count: self.classes, seed: settings.seed, device };
         let prototypes = clusters_to_prototypes(clustering, &features, &labels)?;
         if settings.cure.neighbour_share.settled() > 0.0 {
             let points =
@@ -100,7 +100,8 @@ impl Objective for StageTwo<'_> {
                 &Metric::fit(&points, self.labels).apply(&points),
                 self.labels,
                 self.neighbours.dim(1)?,
-            );
+                device,
+            )?;
             let flat = lists.into_iter().flatten().map(|row| row as u32).collect();
             self.neighbours.set(&Tensor::from_vec(flat, self.neighbours.shape(), self.neighbours.device())?)?;
         }
@@ -117,27 +118,27 @@ impl Objective for StageTwo<'_> {
     fn loss(&self, &Batch { features, labels, progress, .. }: &Batch) -> Result<Terms> {
         let (cure, stored) = (&self.settings.cure, self.prototypes.variable.as_tensor());
         let prototypes = if cure.normalise_prototypes { unit(stored)? } else { stored.clone() };
-        let all_cosines = matmul(features, &prototypes.t()?)?;
+        let all_cosines = dots(features, &prototypes)?;
         let (log_p, cosines) = (log_posterior(&all_cosines)?, bar_absent(&all_cosines, labels)?);
         let teacher = teacher(&cosines, warmed(cure.teacher_start, cure.teacher_end, cure.teacher_warmup, progress))?;
         let distillation = self_distillation(&teacher, &adjusted(&log_p, &self.frequencies, cure.adjustment)?, labels)?;
-        let logits = virtual_sampling(&cosines, labels.known, cure.virtual_sampling)?;
+        let logits = virtual_sampling(&cosines, self.labels.known, cure.virtual_sampling)?;
         let entropy = entropy_regulariser(&logits, Some(&self.sizes.as_detached_tensor()))?;
         let mut terms = vec![
-            ("supervised", (cross_entropy(&log_p, labels)? * 0.5)?),
-            ("distillation", (distillation * 0.5)?),
-            ("consistency", (symmetric_kl(&log_p)? * cure.consistency_weight.settled())?),
-            ("entropy", (entropy * cure.entropy_weight)?),
+            ("supervised", 0.5, cross_entropy(&log_p, labels)?),
+            ("distillation", 0.5, distillation),
+            ("consistency", cure.consistency_weight.settled(), symmetric_kl(&log_p)?),
+            ("entropy", cure.entropy_weight, entropy),
         ];
         if cure.energy_weight.settled() > 0.0 {
             let energy = energy_penalty(&semantic_energy(stored, cure.energy_form)?, cure.energy_epsilon)?;
-            terms.push(("energy", (energy * cure.energy_weight.settled())?));
+            terms.push(("energy", cure.energy_weight.settled(), energy));
         }
         if let Some((projection, _)) = &self.projection {
             let [by_class, by_image] = contrastive_terms(&projection.of_features(features)?, labels)?;
             let share = Simgcd::default().supervised_weight;
             let both = ((by_class * share)? + (by_image * (1.0 - share))?)?;
-            terms.push(("contrastive", (both * cure.contrastive_weight)?));
+            terms.push(("contrastive", cure.contrastive_weight, both));
         }
         Ok(terms)
     }

@@ -6,8 +6,8 @@ use crate::cluster::testing::blobs;
 use crate::config::{Adjustment, Auto, Energy};
 use crate::kernels::testing::{assert_close, assert_gradient};
 use crate::kernels::unit;
+use crate::methods::step::{gradients, total};
 use crate::methods::testing::*;
-use crate::methods::trainer::{differentiate, total};
 use crate::methods::{Adapter, Encoder};
 
 #[test]
@@ -21,9 +21,9 @@ fn stage_one_terms_equal_pytorchs() -> Result<()> {
     assert_value(energy_penalty(&Tensor::new(500f32, &Device::Cpu)?, 1.0), 499.0);
     // s = cat([(z @ z.T).fill_diagonal_(-inf), (z * u).sum(1, True)], 1).div(0.1).log_softmax(1)
     // -0.35 * s[:, 4].mean() - 0.65 * s[[0, 0, 2, 2, 3, 3], [2, 3, 0, 3, 0, 2]].mean()
-    assert_value(alignment(&z, &u, &y, 0.35), 6.48956);
+    assert_value(alignment(&z, &u, &of_all(&y), 0.35), 6.48956);
     // 0.35 * supcon(cat([z, u]), y.repeat(2), 0.07) + 0.65 * supcon(cat([z, u]), arange(4).repeat(2), 1)
-    assert_value(contrastive_alignment(&z, &u, &y, 0.35), 4.5608);
+    assert_value(contrastive_alignment(&z, &u, &of_all(&y), 0.35), 4.5608);
     Ok(())
 }
 
@@ -33,13 +33,13 @@ fn stage_two_terms_equal_pytorchs() -> Result<()> {
     let (c, y) = ((waves(6, 3, 0.9) / 2.0)?, labels(&[1, -1, -1, 1, -1, -1], 2));
     let (log_p, f) = (log_posterior(&c)?, class_frequencies(&labels(&[0, 0, -1, 0, 1], 2), 3, &Device::Cpu)?);
     // F.cross_entropy(c / 0.1, y, ignore_index=-1)
-    assert_value(cross_entropy(&log_p, &y), 2.06682);
+    assert_value(cross_entropy(&log_p, &of_all(&y)), 2.06682);
     // (F.kl_div(p[:3].log(), p[3:], reduction="batchmean") + the same swapped) / 2
     assert_value(symmetric_kl(&log_p), 4.85934);
     // -((c / 0.05).softmax(1).roll(3, 0) * a).sum(1)[y < 0].mean()
     // with a = (p + f).log(), and with a = (c / 0.1 + f.log()).log_softmax(1)
     for (form, expected) in [(Adjustment::Probabilities, 0.681311), (Adjustment::Logits, 5.0531)] {
-        assert_value(self_distillation(&teacher(&c, 0.05)?, &adjusted(&log_p, &f, form)?, &y), expected);
+        assert_value(self_distillation(&teacher(&c, 0.05)?, &adjusted(&log_p, &f, form)?, &of_all(&y)), expected);
     }
     // m = (c * tensor([1.2, 1.2, 1]) / 0.1).softmax(1).mean(0); (m * m.log()).sum()
     assert_value(entropy_regulariser(&virtual_sampling(&c, 2, 1.2)?, None), -1.05776);
@@ -77,7 +77,7 @@ fn distillation_trains_the_student_and_not_the_teacher() -> Result<()> {
     let (fixed, f) = (teacher(&c, 0.05)?, class_frequencies(&labels(&[0], 1), 3, &Device::Cpu)?);
     assert!(!fixed.track_op());
     let student = || adjusted(&log_posterior(&c)?, &f, Adjustment::Probabilities);
-    assert_gradient("cosines", &c, || self_distillation(&fixed, &student().unwrap(), &y).unwrap());
+    assert_gradient("cosines", &c, || self_distillation(&fixed, &student().unwrap(), &of_all(&y)).unwrap());
     Ok(())
 }
 
@@ -85,9 +85,10 @@ fn distillation_trains_the_student_and_not_the_teacher() -> Result<()> {
 fn a_batch_in_chunks_has_the_same_gradients() -> Result<()> {
     let (encoder, samples) = (blocks(0)?, samples(2).repeat(3));
     assert!(samples.len() > encoder.chunk());
-    let loss = |features: &Tensor| Ok(vec![("energy", semantic_energy(features, Energy::Sum)?)]);
-    let whole = total(&loss(&encoder.encode(&samples)?)?)?.backward()?;
-    let (_, chunked) = differentiate(&encoder, &samples, loss)?;
+    let loss = |features: &Tensor| Ok(vec![("energy", 1.0, semantic_energy(features, Energy::Sum)?)]);
+    let input = encoder.load(&samples)?;
+    let whole = total(loss(&encoder.encode(&input)?)?)?.0.backward()?;
+    let (chunked, _) = gradients(&encoder, &samples, &input, loss)?;
     for (_, variable) in encoder.variables() {
         assert_close(chunked.get(variable).unwrap(), whole.get(variable).unwrap(), 1e-4);
     }
@@ -104,4 +105,16 @@ fn stage_one_is_short_whatever_the_size() {
         );
         assert_eq!(settings.cure.tune_epochs, Auto::Is(epochs));
     }
+}
+
+#[cfg(feature = "cuda")]
+#[test]
+fn on_cuda_both_stages_have_the_cpus_gradients() -> Result<()> {
+    for (first, alignment) in [(0, "cure.tune_alignment=linear"), (2, "cure.tune_alignment=mlp")] {
+        let (settings, labels) = (settled(&Cure, &[alignment]), labels(&[0, 1, 2, 0, 1, 2], 3));
+        assert_same_on_cuda(first, &labels, 1, |encoder| Ok(Box::new(StageOne::new(&settings, &labels, encoder)?)))?;
+    }
+    let settings = settled(&Cure, &["cure.contrastive_weight=1"]);
+    let labels = crate::cluster::Labels { absent: vec![1], ..labels(&[0, 1, -1, -1, 0, -1], 2) };
+    assert_same_on_cuda(2, &labels, 2, |encoder| Ok(Box::new(StageTwo::new(&settings, &labels, 3, encoder)?)))
 }

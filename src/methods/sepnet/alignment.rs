@@ -1,6 +1,7 @@
 //! Prototype alignment and refinement: which cluster of the unlabelled rows is which known class, if any.
 
 use anyhow::{Result, ensure};
+use candle_core::Device;
 
 use crate::cluster::{Clustering, Labels, Rows, Table, best_matching, centroids, choose_prototypes, map_products};
 use crate::config::{AbsentRule, Settings};
@@ -41,7 +42,14 @@ pub fn misaligned(matches: &[Option<(usize, f64)>], count: usize) -> Vec<usize> 
 
 impl Aligned {
     /// Eq. 2b to 4, on the memory.
-    pub fn find(memory: &Rows, labels: &Labels, classes: usize, settings: &Settings, seed: u32) -> Result<Self> {
+    pub fn find(
+        memory: &Rows,
+        labels: &Labels,
+        classes: usize,
+        settings: &Settings,
+        seed: u32,
+        device: &Device,
+    ) -> Result<Self> {
         let by_quantile = (settings.survey.absent.settled() == AbsentRule::Quantile)
             .then(|| labels.known - (settings.sepnet.quantile * labels.known as f64).ceil() as usize);
         let (free, count) = (memory.select(&labels.unlabelled()), classes - by_quantile.unwrap_or(labels.absent.len()));
@@ -50,7 +58,7 @@ impl Aligned {
             "SEPNet cannot make {count} clusters of {} unlabelled rows; change classes, or set finetune.method=cure",
             free.len()
         );
-        let clustering = Clustering { clusterer: settings.finetune.clusterer.settled(), count, seed };
+        let clustering = Clustering { clusterer: settings.finetune.clusterer.settled(), count, seed, device };
         let clusters = clustering.partition(&free, &Labels::new(vec![None; free.len()], 0))?;
         let unlabelled = centroids(&free, clusters.into_iter().enumerate(), count);
         let labelled = centroids(memory, labels.labelled(), labels.known);

@@ -1,17 +1,17 @@
 //! The terms of SEPNet's losses, under the paper's equation numbers.
 
-use candle_core::{D, Result, Tensor};
-use candle_nn::ops::log_softmax;
+use candle_core::{Result, Tensor};
 
-use crate::cluster::Labels;
-use crate::kernels::matmul;
-use crate::methods::losses::{instance_contrast, mean_surprise, supervised_contrast};
+use crate::kernels::{Partners, dots, log_softmax, mean_surprise, row_dots};
+use crate::methods::BatchLabels;
+use crate::methods::losses::{contrast, instances, surprise_at};
 
 const TEMPERATURE: f64 = 0.1;
 
 /// Eq. 1's two terms: SupCon on the labelled rows, and InfoNCE on the unlabelled ones.
-pub fn multi_task_pretraining(z: &Tensor, labels: &Labels) -> Result<[Tensor; 2]> {
-    Ok([supervised_contrast(z, labels, 0.1)?, instance_contrast(z, &labels.unlabelled(), 0.4)?])
+pub fn multi_task_pretraining(z: &Tensor, labels: &BatchLabels) -> Result<[Tensor; 2]> {
+    // A labelled row's key is the largest there is.
+    Ok([contrast(z, 0.1, &labels.classes)?, contrast(z, 0.4, &instances(z)?.maximum(&labels.unlabelled)?)?])
 }
 
 /// Eq. 2a: what the memory holds of some rows after it has seen their `features`.
@@ -21,23 +21,31 @@ pub fn remembered(memory: &Tensor, features: &Tensor, momentum: f64) -> Result<T
 
 /// Eq. 6a: the log of each feature's distribution over the prototypes.
 pub fn log_distribution(features: &Tensor, prototypes: &Tensor) -> Result<Tensor> {
-    log_softmax(&(matmul(features, &prototypes.t()?)? / TEMPERATURE)?, D::Minus1)
+    log_softmax(&dots(features, prototypes)?, TEMPERATURE)
 }
 
-/// Eq. 6b, over the rows that have a `target` among the prototypes.
-pub fn prototypical_contrast(features: &Tensor, prototypes: &Tensor, targets: &[Option<usize>]) -> Result<Tensor> {
-    mean_surprise(&log_distribution(features, prototypes)?, |row, prototype| targets[row] == Some(prototype))
+/// Eq. 6b, over the rows whose `target` is among the prototypes' `classes`.
+pub fn prototypical_contrast(
+    features: &Tensor,
+    prototypes: &Tensor,
+    classes: &Tensor,
+    targets: &Tensor,
+) -> Result<Tensor> {
+    mean_surprise(
+        &log_distribution(features, prototypes)?,
+        Partners { rows: targets, columns: classes, but_itself: false },
+    )
 }
 
 /// Eq. 7: each distribution's entropy `H`, plus its divergence from the uniform one times `exp(H)`. That factor keeps
 /// its gradient: without it the loss only pushes towards the uniform distribution.
 pub fn patch_entropy_balance(log_p: &Tensor, uniformity_weight: f64) -> Result<Tensor> {
-    let entropy = (log_p.exp()? * log_p)?.sum(1)?.neg()?;
+    let entropy = row_dots(&log_p.exp()?, log_p)?.neg()?;
     let divergence = ((log_p.dim(1)? as f64).ln() - &entropy)?;
     (((entropy.exp()? * divergence)? * uniformity_weight)? + entropy)?.mean_all()
 }
 
 /// Eq. 8, against labels and pseudo-labels.
-pub fn cross_entropy(logits: &Tensor, targets: &[usize]) -> Result<Tensor> {
-    mean_surprise(&log_softmax(logits, D::Minus1)?, |row, class| targets[row] == class)
+pub fn cross_entropy(logits: &Tensor, targets: &Tensor) -> Result<Tensor> {
+    surprise_at(&log_softmax(logits, 1.0)?, targets)
 }

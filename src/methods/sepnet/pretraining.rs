@@ -5,10 +5,10 @@ use anyhow::Result;
 use super::losses::multi_task_pretraining;
 use crate::config::Settings;
 use crate::kernels::seeded;
-use crate::methods::Encoder;
 use crate::methods::layers::Projection;
 use crate::methods::optimiser::Parameter;
-use crate::methods::trainer::{Batch, Objective, Terms};
+use crate::methods::trainer::Objective;
+use crate::methods::{Batch, Encoder, Terms};
 
 pub struct Pretraining {
     projection: Projection,
@@ -30,6 +30,6 @@ impl Objective for Pretraining {
 
     fn loss(&self, batch: &Batch) -> Result<Terms> {
         let [by_class, by_image] = multi_task_pretraining(&self.projection.of_features(batch.features)?, batch.labels)?;
-        Ok(vec![("supervised_contrast", by_class), ("instance_contrast", by_image)])
+        Ok(vec![("supervised_contrast", 1.0, by_class), ("instance_contrast", 1.0, by_image)])
     }
 }

@@ -1,5 +1,7 @@
 //! The second phase: features are drawn to prototypes, which each epoch takes from a memory of the features.
 
+use std::sync::{Mutex, MutexGuard};
+
 use anyhow::Result;
 use candle_core::{DType, Tensor, Var};
 
@@ -7,10 +9,11 @@ use super::alignment::Aligned;
 use super::losses::{cross_entropy, log_distribution, patch_entropy_balance, prototypical_contrast, remembered};
 use crate::cluster::{Labels, Rows, centroids};
 use crate::config::{Balanced, PrototypeUpdate, Settings};
-use crate::kernels::{Linear, values};
-use crate::methods::Encoder;
+use crate::kernels::{Linear, NOBODY, dots, replace_rows, select_rows, values};
+use crate::methods::losses::keys;
 use crate::methods::optimiser::Parameter;
-use crate::methods::trainer::{Batch, Objective, Terms};
+use crate::methods::trainer::Objective;
+use crate::methods::{Batch, Encoder, Terms};
 
 pub struct Prototypical<'a> {
     settings: &'a Settings,
@@ -24,6 +27,8 @@ pub struct Prototypical<'a> {
     absent: Var,
     /// The means of the known classes' labelled rows.
     labelled: Var,
+    /// The classes that `absent` leaves, for a step, which cannot read that back.
+    present: Mutex<Vec<usize>>,
 }
 
 impl<'a> Prototypical<'a> {
@@ -42,6 +47,7 @@ impl<'a> Prototypical<'a> {
             prototypes: zeros(&[classes, width])?,
             absent: zeros(&[labels.known])?,
             labelled: zeros(&[labels.known, width])?,
+            present: Mutex::default(),
         })
     }
 
@@ -53,7 +59,8 @@ impl<'a> Prototypical<'a> {
 
     fn refined(&self, epoch: usize, memory: &Rows) -> Result<Aligned> {
         let (sepnet, seed) = (&self.settings.sepnet, self.settings.seed.wrapping_add(epoch as u32));
-        let afresh = || Aligned::find(memory, self.labels, self.prototypes.dim(0)?, self.settings, seed);
+        let afresh =
+            || Aligned::find(memory, self.labels, self.prototypes.dim(0)?, self.settings, seed, self.memory.device());
         if epoch == 0 {
             return afresh();
         }
@@ -67,15 +74,14 @@ impl<'a> Prototypical<'a> {
         Ok(if is_taken { fresh } else { kept })
     }
 
+    fn present(&self) -> MutexGuard<'_, Vec<usize>> {
+        self.present.lock().expect("no thread panics while it holds the list")
+    }
+
     fn remember(&self, batch: &Batch) -> Result<()> {
-        let memory = self.memory.as_detached_tensor();
-        let rows = Tensor::from_iter(batch.samples.iter().map(|sample| sample.row as u32), memory.device())?;
-        let updated =
-            remembered(&memory.index_select(&rows, 0)?, batch.features, self.settings.sepnet.memory_momentum)?;
-        for (i, sample) in batch.samples.iter().enumerate() {
-            memory.slice_set(&updated.narrow(0, i, 1)?, 0, sample.row)?;
-        }
-        Ok(())
+        let (memory, rows) = (self.memory.as_detached_tensor(), &batch.labels.rows);
+        let updated = remembered(&select_rows(&memory, rows)?, batch.features, self.settings.sepnet.memory_momentum)?;
+        Ok(replace_rows(&memory, rows, &updated)?)
     }
 
     /// What Eq. 7 is taken over, a row each. Embeddings have no patches.
@@ -87,7 +93,7 @@ impl<'a> Prototypical<'a> {
         if sepnet.peb_on == Balanced::Cls {
             return Ok(Some(batch.features.clone()));
         }
-        let patches = batch.encoder.patches(&batch.samples[..sepnet.peb_images.settled().min(batch.samples.len())])?;
+        let patches = batch.encoder.patches(batch.input, sepnet.peb_images.settled())?;
         Ok(patches.map(|patches| patches.flatten_to(1)).transpose()?)
     }
 }
@@ -122,28 +128,33 @@ impl Objective for Prototypical<'_> {
         Ok(self.labelled.set(&centroids(&memory, labels.labelled(), labels.known).to_tensor(device)?)?)
     }
 
+    fn before_steps(&self) -> Result<()> {
+        *self.present() = self.aligned()?.present();
+        Ok(())
+    }
+
     /// Eq. 9, with Eq. 6c.
     fn loss(&self, batch: &Batch) -> Result<Terms> {
-        let (sepnet, features, aligned) = (&self.settings.sepnet, batch.features, self.aligned()?);
-        let (present, targets) = (aligned.present(), aligned.targets(&Rows::from_tensor(features)?, batch.labels));
-        let unlabelled = aligned.prototypes.select(&present).to_tensor(features.device())?;
+        let (sepnet, features, classes) = (&self.settings.sepnet, batch.features, &batch.labels.classes);
+        let (device, present) = (features.device(), self.present().clone());
+        let (known, present) =
+            (keys(self.labels.known, device, Some)?, keys(present.len(), device, |i| Some(present[i]))?);
+        let unlabelled = select_rows(&self.prototypes.as_detached_tensor(), &present)?;
+        // A row without a label takes that of its nearest unlabelled prototype.
+        let nearest = present.index_select(&dots(&features.detach(), &unlabelled)?.argmax(1)?, 0)?;
+        let targets = classes.eq(NOBODY)?.where_cond(&nearest, classes)?;
         // Rows of common classes are drawn to both kinds of prototype, and the others to their own kind.
-        let among_unlabelled: Vec<_> = targets.iter().map(|class| present.binary_search(class).ok()).collect();
-        let among_labelled: Vec<_> =
-            targets.iter().map(|&class| (class < self.labels.known).then_some(class)).collect();
-        let to_labelled = prototypical_contrast(features, &self.labelled.as_detached_tensor(), &among_labelled)?;
+        let to_labelled = prototypical_contrast(features, &self.labelled.as_detached_tensor(), &known, &targets)?;
         let contrast = ((to_labelled * sepnet.labelled_weight)?
-            + prototypical_contrast(features, &unlabelled, &among_unlabelled)?)?;
+            + prototypical_contrast(features, &unlabelled, &present, &targets)?)?;
 
         let head = Linear::new(self.head[0].variable.as_tensor().clone(), self.head[1].variable.as_tensor().clone());
         let logits = head.forward(&(features * (features.dim(1)? as f64).sqrt())?)?;
-        let mut terms = vec![
-            ("pcl", (contrast * sepnet.pcl_weight)?),
-            ("ce", (cross_entropy(&logits, &targets)? * sepnet.ce_weight)?),
-        ];
+        let mut terms =
+            vec![("pcl", sepnet.pcl_weight, contrast), ("ce", sepnet.ce_weight, cross_entropy(&logits, &targets)?)];
         if let Some(rows) = self.balanced(batch)? {
             let balance = patch_entropy_balance(&log_distribution(&rows, &unlabelled)?, sepnet.uniformity_weight)?;
-            terms.push(("peb", (balance * sepnet.peb_weight.settled())?));
+            terms.push(("peb", sepnet.peb_weight.settled(), balance));
         }
         self.remember(batch)?;
         Ok(terms)

@@ -1,4 +1,4 @@
-use candle_core::Device;
+use candle_core::{Device, Tensor};
 
 use super::alignment::{Aligned, matched, misaligned};
 use super::losses::*;
@@ -7,23 +7,24 @@ use crate::cluster::testing::blobs;
 use crate::cluster::{Labels, Rows};
 use crate::kernels::unit;
 use crate::methods::testing::*;
-use crate::methods::trainer::{Batch, Objective};
-use crate::methods::{Adapter, Encoder};
+use crate::methods::trainer::Objective;
+use crate::methods::{Adapter, Batch, Encoder};
 
 #[test]
 fn the_terms_equal_pytorchs() -> Result<()> {
     // z, u, y = F.normalize(waves(8, 3, 0.7)), F.normalize(waves(3, 3, 1.9)), tensor([0, -1, 0, -1] * 2)
     let (z, u, y) = (unit(&waves(8, 3, 0.7))?, unit(&waves(3, 3, 1.9))?, labels(&[0, -1, 0, -1].repeat(2), 1));
     // supcon(z[y >= 0], y[y >= 0], 0.1); supcon(z[y < 0], arange(2).repeat(2), 0.4)
-    let [by_class, by_image] = multi_task_pretraining(&z, &y)?;
+    let [by_class, by_image] = multi_task_pretraining(&z, &of_all(&y))?;
     assert_value(Ok(by_class), 5.6829);
     assert_value(Ok(by_image), 2.22650);
     // F.cross_entropy(z @ u.T / 0.1, tensor([0, -1, 2, 1] * 2), ignore_index=-1)
-    assert_value(prototypical_contrast(&z, &u, &[Some(0), None, Some(2), Some(1)].repeat(2)), 2.48080);
+    let (classes, targets) = (Tensor::arange(0u32, 3, &Device::Cpu)?, labels(&[0, -1, 2, 1].repeat(2), 3));
+    assert_value(prototypical_contrast(&z, &u, &classes, &of_all(&targets).classes), 2.48080);
     // p = (z @ u.T / 0.1).softmax(1); H = -(p * p.log()).sum(1); (H + 1.3 * H.exp() * (p * (3 * p).log()).sum(1)).mean()
     assert_value(patch_entropy_balance(&log_distribution(&z, &u)?, 1.3), 1.64020);
     // F.cross_entropy(waves(2, 3, 0.9), tensor([2, 0]))
-    assert_value(cross_entropy(&waves(2, 3, 0.9), &[2, 0]), 0.64990);
+    assert_value(cross_entropy(&waves(2, 3, 0.9), &Tensor::new(&[2u32, 0], &Device::Cpu)?), 0.64990);
     Ok(())
 }
 
@@ -34,7 +35,8 @@ fn every_tensor_of_both_phases_has_the_gradient_of_finite_differences() -> Resul
     assert_all_gradients(&encoder, &Pretraining::new(&settings, &encoder)?, &labels, 2)?;
     assert_all_gradients(&encoder, &Prototypical::new(&settings, &labels, 3, &encoder)?, &labels, 1)?;
     // The patches alone reach the last block too.
-    let patches = || encoder.patches(&samples(1)).unwrap().unwrap().flatten_to(1).unwrap();
+    let input = encoder.load(&samples(1))?;
+    let patches = || encoder.patches(&input, 6).unwrap().unwrap().flatten_to(1).unwrap();
     let prototypes = unit(&waves(3, encoder.width(), 0.3))?;
     for (name, variable) in encoder.variables() {
         let loss = || patch_entropy_balance(&log_distribution(&patches(), &prototypes).unwrap(), 1.3).unwrap();
@@ -50,8 +52,15 @@ fn the_memory_moves_towards_a_batch() -> Result<()> {
     let encoder = Adapter::new(points.clone(), &labels, 1, &Tuned::new(), &Device::Cpu)?;
     let objective = Prototypical::new(&settings, &labels, 2, &encoder)?;
     objective.begin_epoch(0, &encoder)?;
-    let (features, samples) = (&points.select(&[3]).to_tensor(&Device::Cpu)?, &samples(1)[2..3]);
-    objective.loss(&Batch { features, labels: &labels.select(&[2]), samples, encoder: &encoder, progress: 0.0 })?;
+    objective.before_steps()?;
+    let (features, input) = (&points.select(&[3]).to_tensor(&Device::Cpu)?, &encoder.load(&samples(1)[2..3])?);
+    objective.loss(&Batch {
+        features,
+        labels: &of_rows(&labels, &[2], &Device::Cpu),
+        input,
+        encoder: &encoder,
+        progress: 0.0,
+    })?;
     let memory = Rows::from_tensor(&objective.state()[0].1)?;
     assert!((memory.row(2)[0] - 0.75 * points.row(2)[0] - 0.25 * points.row(3)[0]).abs() < 1e-6);
     assert!((memory.row(1)[0] - points.row(1)[0]).abs() < 1e-6);
@@ -64,7 +73,7 @@ fn the_quantile_drops_the_worst_matches() -> Result<()> {
     let points = blobs(5, 20, 16, 0.1);
     let of_row = (0..100).map(|row| (row % 5 == 1 || (row < 50 && row % 5 < 4)).then_some(row % 5)).collect();
     let (labels, settings) = (Labels::new(of_row, 4), settled(&Sepnet, &["survey.absent=quantile"]));
-    let aligned = Aligned::find(&points, &labels, 5, &settings, 0)?;
+    let aligned = Aligned::find(&points, &labels, 5, &settings, 0, &Device::Cpu)?;
     assert_eq!(aligned.absent, [1]);
     assert!(aligned.targets(&points, &labels).into_iter().enumerate().all(|(row, class)| class == row % 5));
     // With fewer clusters than classes, the class that is left over is the worst.
@@ -76,4 +85,12 @@ fn the_quantile_drops_the_worst_matches() -> Result<()> {
     let shifted = Aligned { prototypes: shifted.into_unit(), absent: vec![1] };
     assert!(aligned.rank_spread(&unlabelled) < shifted.rank_spread(&unlabelled));
     Ok(())
+}
+
+#[cfg(feature = "cuda")]
+#[test]
+fn on_cuda_both_phases_have_the_cpus_gradients() -> Result<()> {
+    let (settings, labels) = (settled(&Sepnet, &["sepnet.ce_weight=1"]), labels(&[0, 1, -1, -1, 0, -1], 2));
+    assert_same_on_cuda(2, &labels, 2, |encoder| Ok(Box::new(Pretraining::new(&settings, encoder)?)))?;
+    assert_same_on_cuda(2, &labels, 1, |encoder| Ok(Box::new(Prototypical::new(&settings, &labels, 3, encoder)?)))
 }

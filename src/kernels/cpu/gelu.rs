@@ -6,13 +6,13 @@ use rten_simd::ops::{BitOps, NumOps};
 use rten_simd::{Isa, SimdUnaryOp};
 use rten_vecmath::{Erf, Exp};
 
-use super::{contiguous, on_cpu, with_values};
+use super::{contiguous, with_values};
 
 /// Values to a task: enough to outweigh handing it to another core.
 const CHUNK: usize = 1 << 15;
 
 pub fn gelu(x: &Tensor) -> Result<Tensor> {
-    if on_cpu(x) { x.contiguous()?.apply_op1(Gelu) } else { x.gelu_erf() }
+    x.contiguous()?.apply_op1(Gelu)
 }
 
 pub(super) fn gelu_in_place(values: &mut [f32]) {
@@ -21,7 +21,7 @@ pub(super) fn gelu_in_place(values: &mut [f32]) {
 
 /// GELU to within 1e-3, at a third of the cost, for values that are about to be rounded to 8 bits.
 #[inline(always)]
-pub(super) fn rough_gelu(x: f32) -> f32 {
+pub fn rough_gelu(x: f32) -> f32 {
     // A least-squares fit of `(cdf(x) - 0.5) / x` in `x^2`, up to x = 4.
     const FIT: [f32; 7] =
         [3.9790973e-01, -6.461571e-02, 8.793744e-03, -8.186871e-04, 4.8453265e-05, -1.6239828e-06, 2.3276908e-08];

@@ -8,9 +8,9 @@ use rten_tensor::Matrix;
 use rten_vecmath::MinMax;
 
 use super::gelu::rough_gelu;
-use super::linear::Then;
 use super::matmul::SHAPES_AGREE;
 use super::vectorised;
+use crate::kernels::linear::Then;
 
 type Gemm = GemmExecutor<u8, i8, i32>;
 
@@ -22,7 +22,7 @@ pub fn has_int8_dot_product() -> bool {
     return cfg!(target_arch = "x86_64") && rten_simd::is_avx512_supported() && !Gemm::new().may_saturate();
 }
 
-pub(super) struct Int8Weights {
+pub struct Int8Weights {
     packed: PackedBMatrix<i8>,
     scales: Vec<f32>,
     bias: Vec<f32>,

@@ -3,49 +3,21 @@
 use std::mem::MaybeUninit;
 use std::sync::OnceLock;
 
-use candle_core::{CpuStorage, CustomOp1, Device, IndexOp, Layout, Result, Shape, Tensor};
+use candle_core::{CpuStorage, CustomOp1, Layout, Result, Shape, Tensor};
 use rayon::prelude::*;
 use rten_simd::ops::{BitOps, NumOps};
 use rten_simd::{Isa, SimdOp};
 
 use super::attention::softmax_rows;
-use super::{Tokens, composed, contiguous, on_cpu, standardise, with_values};
+use super::record::Record;
+use super::{contiguous, with_values};
 
-/// The input of a last block.
-pub enum TokenBatch<'a> {
-    /// From the bank. These take no gradient.
-    Stored(&'a [Tokens], &'a Device),
-    /// `(images, tokens, width)` from trainable blocks, with LayerNorm's epsilon.
-    Live(&'a Tensor, f64),
-}
-
-impl TokenBatch<'_> {
-    /// The raw CLS rows, `(images, width)`.
-    pub fn cls(&self) -> Result<Tensor> {
-        match self {
-            Self::Stored(batch, device) => {
-                let rows: Vec<f32> = batch.iter().flat_map(Tokens::raw_cls).copied().collect();
-                Tensor::from_vec(rows, (batch.len(), batch[0].format.width), device)
-            }
-            Self::Live(x, _) => x.i((.., 0))?.contiguous(),
-        }
-    }
-}
-
-/// For each head and image, `sum_j softmax_j(reach . x_j) x_j` over the standardised tokens `x_j`.
-/// `reach` and the result are `(heads, images, width)`.
-pub fn attend(reach: &Tensor, tokens: &TokenBatch) -> Result<Tensor> {
-    match tokens {
-        TokenBatch::Stored(batch, _) if on_cpu(reach) => {
-            reach.contiguous()?.apply_op1(Attend { batch: batch.to_vec(), weights: OnceLock::new() })
-        }
-        TokenBatch::Stored(batch, device) => composed::attend(reach, &Tokens::standardised(batch, device)?),
-        TokenBatch::Live(x, epsilon) => composed::attend(reach, &standardise(x, *epsilon)?),
-    }
+pub fn attend(reach: &Tensor, batch: &[Record]) -> Result<Tensor> {
+    reach.contiguous()?.apply_op1(Attend { batch: batch.to_vec(), weights: OnceLock::new() })
 }
 
 struct Attend {
-    batch: Vec<Tokens>,
+    batch: Vec<Record>,
     /// Each image's softmax, `(heads, tokens)`, kept for the backward pass.
     weights: OnceLock<Vec<Vec<f32>>>,
 }

@@ -5,23 +5,52 @@ use std::sync::mpsc::{SyncSender, sync_channel};
 use anyhow::{Result, anyhow};
 use rayon::prelude::*;
 
+use super::Budget;
+use crate::config::Precision;
 use crate::dataset::{Content, Dataset, Failures, View};
+use crate::kernels::Picture;
 use crate::progress::{Reporter, go_on};
+use crate::vit::Architecture;
 
 /// Images that one core takes through the model together, so that each weight it fetches serves them all.
 const IMAGES_PER_CORE: usize = 2;
-const IMAGES_PER_GPU: usize = 128;
+
+/// How images go through the model.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Pace {
+    /// A few to each core.
+    Cpu,
+    /// So many at once.
+    Gpu(usize),
+}
+
+impl Pace {
+    /// Only a GPU has a `budget`.
+    pub fn new(budget: Option<Budget>, model: &Architecture, precision: Precision) -> Self {
+        budget.map_or(Self::Cpu, |budget| Self::Gpu(budget.wave(model, precision)))
+    }
+
+    pub fn run<T: Sync, U: Send>(self, images: &[T], run: impl Fn(&[T]) -> Result<U> + Sync) -> Result<Vec<U>> {
+        match self {
+            Self::Cpu => {
+                let share = images.len().div_ceil(rayon::current_num_threads()).min(IMAGES_PER_CORE);
+                images.par_chunks(share).map(&run).collect()
+            }
+            Self::Gpu(wave) => images.chunks(wave).map(run).collect(),
+        }
+    }
+}
 
 pub struct Feed<'a> {
     pub dataset: &'a Dataset,
     pub view: View,
-    pub on_cpu: bool,
+    pub pace: Pace,
     pub reporter: &'a dyn Reporter,
 }
 
 impl Feed<'_> {
-    /// Hands `take` the readable ones of `rows` with their pixels, in order, and reports progress.
-    pub fn run(&self, rows: &[usize], mut take: impl FnMut(&[usize], &[Vec<u8>]) -> Result<()>) -> Result<Failures> {
+    /// Hands `take` the readable ones of `rows` with their pictures, in order, and reports progress.
+    pub fn run(&self, rows: &[usize], mut take: impl FnMut(&[usize], &[Picture]) -> Result<()>) -> Result<Failures> {
         std::thread::scope(|scope| {
             let ((sender, waves), mut failed) = (sync_channel(1), Failures::new());
             let decoder = scope.spawn(|| self.decode(rows, sender));
@@ -29,9 +58,9 @@ impl Feed<'_> {
                 let (count, mut readable, mut views) = (wave.len(), Vec::new(), Vec::new());
                 for (row, view) in wave {
                     match view {
-                        Ok(pixels) => {
+                        Ok(picture) => {
                             readable.push(row);
-                            views.push(pixels);
+                            views.push(picture);
                         }
                         Err(reason) => failed.extend([(row, reason)]),
                     }
@@ -47,14 +76,15 @@ impl Feed<'_> {
     }
 
     /// Waves start small, so that the first is saved early.
-    fn decode(&self, rows: &[usize], waves: SyncSender<Vec<(usize, Content)>>) -> Result<()> {
+    fn decode(&self, rows: &[usize], waves: SyncSender<Vec<(usize, Result<Picture, String>)>>) -> Result<()> {
         let cores = rayon::current_num_threads();
-        let (mut size, largest) = (cores, if self.on_cpu { 8 * IMAGES_PER_CORE * cores } else { IMAGES_PER_GPU });
+        let largest = if let Pace::Gpu(wave) = self.pace { wave } else { 8 * IMAGES_PER_CORE * cores };
+        let (mut size, on_cpu) = (cores.min(largest), self.pace == Pace::Cpu);
         let render = |(row, content): (usize, Content)| {
             (
                 row,
                 content.and_then(|bytes| {
-                    self.view.render(&bytes, self.dataset.digests[row]).map_err(|error| error.to_string())
+                    self.view.picture(&bytes, self.dataset.digests[row], on_cpu).map_err(|error| error.to_string())
                 }),
             )
         };
@@ -71,17 +101,4 @@ impl Feed<'_> {
             Ok(())
         })
     }
-}
-
-/// Runs the model on `images`: on a CPU a few to each core, and on a GPU all at once.
-pub fn in_parallel<T: Sync, U: Send>(
-    on_cpu: bool,
-    images: &[T],
-    run: impl Fn(&[T]) -> Result<Vec<U>> + Sync,
-) -> Result<Vec<U>> {
-    if !on_cpu {
-        return run(images);
-    }
-    let share = images.len().div_ceil(rayon::current_num_threads()).min(IMAGES_PER_CORE);
-    Ok(images.par_chunks(share).map(&run).collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
 }

@@ -36,7 +36,7 @@ fn pair_up(row: &[f32], words: &mut [u32]) {
 }
 
 /// For each `COLUMNS` outputs, for each two inputs, those outputs' pairs. Edges are padded with zeros.
-pub(super) struct Bf16Weights {
+pub struct Bf16Weights {
     panels: Vec<[u32; COLUMNS]>,
     inputs: usize,
 }

@@ -1,0 +1,43 @@
+//! Writing features to the cache on a thread of its own, so that the model never waits for a copy or for the disk.
+
+use std::sync::mpsc::sync_channel;
+
+use anyhow::{Result, anyhow, ensure};
+use candle_core::Tensor;
+
+use crate::kernels::{Download, Rows};
+use crate::store::{Digest, Series};
+
+/// Batches that the model may be ahead by, as while a pack is synced.
+const AHEAD: usize = 16;
+
+/// Takes some images, and a tensor with a record for each.
+pub type Recorder<'a> = &'a dyn Fn(&[Digest], &Tensor) -> Result<()>;
+
+/// Runs `compute`, and saves in `series` the records that it hands on. `grown` is shown the series after each batch.
+/// A value that is not finite stops it, with `advice`.
+pub fn record<T>(
+    series: &mut Series,
+    advice: &str,
+    mut grown: impl FnMut(&Series) -> Result<()> + Send,
+    compute: impl FnOnce(Recorder) -> Result<T>,
+) -> Result<T> {
+    let (sender, batches) = sync_channel::<(Vec<Digest>, Download)>(AHEAD);
+    std::thread::scope(|scope| {
+        let writer = scope.spawn(move || {
+            for (images, download) in batches {
+                let values = download.wait()?;
+                ensure!(values.iter().all(|value| value.is_finite()), "the model's output is not finite; {advice}");
+                series.append_rows(images.iter().copied(), &Rows { width: values.len() / images.len(), values })?;
+                grown(series)?;
+            }
+            series.save()
+        });
+        let outcome = compute(&|images, records| {
+            sender.send((images.to_vec(), Download::start(records)?)).map_err(|_| anyhow!("the writer stopped"))
+        });
+        drop(sender);
+        // If the writer stopped first, its error is the cause.
+        writer.join().map_err(|_| anyhow!("the writer stopped"))?.and(outcome)
+    })
+}
