@@ -1,21 +1,28 @@
 # make                                         build, and run everything on the demo
 # make extract train evaluate DATA=./photos    your own images, a stage at a time
+# make submit DATA=./photos SHARDS=8 SBATCH="--gpus=1"    the same on Slurm, with CUDA wherever nvcc is found
 #
 # PIPELINE  a file in pipelines/               OUT   the output folder
 # SET       overrides, as "classes=12 seed=1"  ARGS  anything else, as "--force finetune"
 # CUDA      1 or 0; by default 1 where nvcc and a working driver are both found
 # HEIF      1 or 0; by default 1 where libheif, which reads HEIC and AVIF, is found
 
-CUDA ?= $(shell command -v nvcc >/dev/null 2>&1 && nvidia-smi -L >/dev/null 2>&1 && echo 1)
-TARGET := $(or $(CARGO_TARGET_DIR),target)
-ifeq ($(CUDA),1)
-TARGET := $(TARGET)-cuda
-FEATURES := --features cuda
-endif
+HAS_NVCC := $(shell command -v nvcc >/dev/null 2>&1 && echo 1)
+HAS_GPU := $(shell nvidia-smi -L >/dev/null 2>&1 && echo 1)
+CUDA ?= $(and $(HAS_NVCC),$(HAS_GPU))
 HEIF ?= $(shell pkg-config --atleast-version=1.17 libheif 2>/dev/null && echo 1)
-ifeq ($(HEIF),1)
-FEATURES += --features heif
+
+# candle asks the GPU what to build for. Without one, build for the oldest that newkind runs on; later ones take that too.
+ifneq ($(HAS_GPU),1)
+export CUDA_COMPUTE_CAP ?= 80
 endif
+
+CPU_TARGET := $(or $(CARGO_TARGET_DIR),target)
+CUDA_TARGET := $(CPU_TARGET)-cuda
+TARGET := $(if $(filter 1,$(CUDA)),$(CUDA_TARGET),$(CPU_TARGET))
+FOR_CPU := --release --locked --target-dir $(CPU_TARGET) $(if $(filter 1,$(HEIF)),--features heif)
+FOR_CUDA := --release --locked --target-dir $(CUDA_TARGET) $(if $(filter 1,$(HEIF)),--features heif) --features cuda
+BUILD := $(if $(filter 1,$(CUDA)),$(FOR_CUDA),$(FOR_CPU))
 
 ifeq ($(PIPELINE)$(DATA),)
 PIPELINE := pipelines/demo.toml
@@ -28,8 +35,8 @@ option = $(if $(2),$(1) $(call path,$(2)))
 ARGUMENTS = $(call option,,$(PIPELINE)) $(call option,--data,$(DATA)) $(call option,--out,$(OUT)) \
 	$(foreach assignment,$(SET),--set $(call quote,$(assignment))) $(ARGS)
 
-.PHONY: run extract finetune cluster evaluate report status sweep train build
-.PHONY: test test-browser test-slurm fuzz lint bench bench-interfaces bench-accuracy
+.PHONY: run extract finetune cluster evaluate report status sweep train build submit
+.PHONY: test test-cuda test-browser test-slurm fuzz lint lint-cuda bench bench-cuda bench-interfaces bench-accuracy
 .NOTPARALLEL:
 
 run extract finetune cluster evaluate report status sweep: build
@@ -38,11 +45,23 @@ run extract finetune cluster evaluate report status sweep: build
 train: finetune cluster
 
 build:
-	cargo build --release --locked --target-dir $(TARGET) $(FEATURES)
+	cargo build $(BUILD)
+
+# A CUDA build cannot start on a login node that has no driver, so a build without CUDA submits it.
+FOR_NODES := $(if $(filter file,$(origin CUDA)),$(HAS_NVCC),$(filter 1,$(CUDA)))
+submit:
+	cargo build $(FOR_CPU)
+	$(if $(FOR_NODES),cargo build $(FOR_CUDA))
+	$(CPU_TARGET)/release/newkind submit $(strip $(ARGUMENTS)) --shards $(or $(SHARDS),1) \
+		$(if $(FOR_NODES),--program $(CUDA_TARGET)/release/newkind) -- $(SBATCH)
 
 # Tests share the release build: unoptimised tensor code is too slow to run, and a second profile slow to compile.
 test:
 	cargo test --release --locked
+
+# On a GPU: each kernel against its twin on the CPU, and every method on the tiny model.
+test-cuda:
+	cargo test $(FOR_CUDA) --lib --test cli -- cuda not_finite $(ARGS)
 
 test-browser:
 	cargo test --release --locked --test cli -- --ignored in_the_browser
@@ -58,8 +77,11 @@ lint:
 	cargo fmt --check
 	cargo clippy --release --locked --all-targets -- -D warnings
 
+lint-cuda:
+	cargo clippy $(FOR_CUDA) --all-targets -- -D warnings
+
 # The peers are installed under target/. ARGS goes to the script.
-PEERS := $(TARGET)/peers
+PEERS := $(CPU_TARGET)/peers
 $(PEERS)/installed: benches/requirements.txt
 	python3 -m venv $(PEERS)
 	$(PEERS)/bin/pip install --quiet --requirement $<
@@ -68,8 +90,12 @@ $(PEERS)/installed: benches/requirements.txt
 bench: build $(PEERS)/installed
 	$(PEERS)/bin/python benches/compare.py $(TARGET)/release/newkind $(ARGS)
 
+bench-cuda: $(PEERS)/installed
+	cargo build $(FOR_CUDA)
+	$(PEERS)/bin/python benches/gpu.py $(CUDA_TARGET)/release/newkind $(ARGS)
+
 bench-interfaces: build $(PEERS)/installed
-	cargo build --release --locked --target-dir $(TARGET) $(FEATURES) --example run
+	cargo build $(BUILD) --example run
 	$(PEERS)/bin/python benches/interfaces.py $(TARGET)/release/newkind $(ARGS)
 
 bench-accuracy: build $(PEERS)/installed

@@ -71,7 +71,10 @@ pub enum Command {
         target: Target,
         #[arg(long, value_name = "N")]
         shards: NonZeroUsize,
-        /// Options for sbatch, as in -- --gpus=1 --time=2:00:00
+        /// The build of newkind that the jobs run, such as one with CUDA; by default this one
+        #[arg(long, value_name = "PATH")]
+        program: Option<PathBuf>,
+        /// Options for sbatch, as in -- --gpus=1 --cpus-per-task=16 --mem=64G
         #[arg(last = true, value_name = "SBATCH OPTIONS")]
         options: Vec<String>,
     },

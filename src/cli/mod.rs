@@ -52,8 +52,8 @@ fn dispatch(Arguments { command, json, .. }: Arguments, reporter: Arc<dyn Report
             let (settings, plan, out) = arguments.resolve()?;
             return show(json, &newkind::sweep(&settings, &plan, &out, &Cache::from_env()?, reporter)?, print::swept);
         }
-        Command::Submit { target, shards, options } => {
-            let ((settings, out), program) = (target.resolve()?, std::env::current_exe()?);
+        Command::Submit { target, shards, program, options } => {
+            let ((settings, out), program) = (target.resolve()?, program.map_or_else(std::env::current_exe, Ok)?);
             let submitted =
                 newkind::submit(settings, &out, shards.get(), (&program, &options), Cache::from_env()?, reporter)?;
             return show(json, &submitted, print::submitted);
@@ -67,11 +67,12 @@ fn dispatch(Arguments { command, json, .. }: Arguments, reporter: Arc<dyn Report
             let mut settings = Settings::for_source(source);
             for assignment in set {
                 settings.set(&assignment)?;
-                let is_read =
-                    ["device", "source.columns.", "source.prefix"].iter().any(|key| assignment.trim().starts_with(key));
+                let is_read = ["device", "memory.gpu", "source.columns.", "source.prefix"]
+                    .iter()
+                    .any(|key| assignment.trim().starts_with(key));
                 anyhow::ensure!(
                     is_read,
-                    "predict takes `{assignment}` from the run; only device and source.columns can be set"
+                    "predict takes `{assignment}` from the run; only device, memory.gpu and source.columns can be set"
                 );
             }
             return show(

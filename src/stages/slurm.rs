@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 
 use super::Run;
-use crate::config::Settings;
+use crate::config::{Auto, ByteSize, DeviceChoice, Settings};
 use crate::progress::Reporter;
 use crate::store::{Cache, Digest, MARKER, Output, write_atomically};
 
@@ -36,8 +36,16 @@ fn sbatch(out: &Path, options: &[&[String]], command: &str) -> Result<String> {
     Ok(String::from_utf8_lossy(&answer.stdout).trim().split(';').next().unwrap_or_default().into())
 }
 
-/// The source, the cache, `out` and `program`, which is newkind's own, must be at the same paths on every node.
-/// `options` go to `sbatch` for both jobs.
+/// Whether some options for `sbatch` give a job a GPU.
+fn ask_for_gpus(options: &[String]) -> bool {
+    let is_named = |option: &String| option.starts_with("--gpus") || option.starts_with("-G");
+    let resources = options.join("=");
+    let is_resource = resources.split("--gres=").skip(1).any(|list| list.split(',').any(|one| one.starts_with("gpu")));
+    is_resource || options.iter().any(is_named)
+}
+
+/// The source, the cache, `out` and `program` must be at the same paths on every node. That is a build of newkind, and
+/// need not be one that could start here. `options` go to `sbatch` for both jobs.
 pub fn submit(
     mut settings: Settings,
     out: &Path,
@@ -48,8 +56,23 @@ pub fn submit(
 ) -> Result<Submitted> {
     ensure!(shards > 0, "it takes at least one shard");
     settings.check()?;
+    if ask_for_gpus(options) {
+        // A job must fail, and not fall back on the CPU for the rest of its allocation.
+        settings.device.settle(DeviceChoice::Cuda(0));
+    }
+    let on_gpu = matches!(settings.device, Auto::Is(DeviceChoice::Cuda(_)));
+    let found = program.canonicalize().with_context(|| format!("cannot find the program {}", program.display()))?;
+    ensure!(
+        !on_gpu || cfg!(feature = "cuda") || found != std::env::current_exe()?.canonicalize()?,
+        "the jobs ask for a GPU, and this newkind was built without CUDA; use `make submit`, which builds one for the \
+         nodes too, or name that build with --program"
+    );
     // This refuses a bad run now, and leaves the weights and the files' hashes for the nodes. They settle each "auto".
-    let here = Settings { device: Settings::default().device, extract: Default::default(), ..settings.clone() };
+    let mut here = Settings { device: Auto::Is(DeviceChoice::Cpu), extract: Default::default(), ..settings.clone() };
+    if on_gpu {
+        // A GPU's bank takes no room in the cache.
+        here.cache.max_size = Auto::Is(ByteSize(1 << 60));
+    }
     let run = Run::open(here, out, cache.clone(), reporter)?;
     (settings.source, settings.backbone) = (run.settings().source.clone(), run.settings().backbone.clone());
     drop(Output::open(out)?);
