@@ -19,7 +19,7 @@ fn a_run_killed_again_and_again_ends_as_one_left_alone() {
     assert_survives_kills(LONG_RUN);
 }
 
-fn assert_survives_kills(run: &str) {
+pub fn assert_survives_kills(run: &str) {
     let (calm, harried) = (Project::with_photos(40), Project::with_photos(40));
     calm.json(run);
     let mut kills = 0;

@@ -1,8 +1,12 @@
-//! The `newkind` command as a user runs it, on a tiny random model. No test needs a GPU or the network.
+//! The `newkind` command as a user runs it, on a tiny random model. No test needs the network, and only
+//! those of a CUDA build need a GPU.
 
 mod bad_input;
 mod browser;
 mod caching;
+#[cfg(feature = "cuda")]
+mod cuda;
+mod devices;
 mod export;
 mod faults;
 mod formats;
