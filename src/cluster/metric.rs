@@ -4,6 +4,7 @@
 
 use candle_core::Device;
 use nalgebra::DMatrix;
+use rayon::prelude::*;
 
 use super::{Labels, Rows};
 use crate::kernels::{normal, product, seeded, values};
@@ -22,10 +23,12 @@ pub struct Metric {
     pub map: Rows,
 }
 
+fn subtract(point: &[f32], mean: &[f32], out: &mut [f32]) {
+    out.iter_mut().zip(point).zip(mean).for_each(|((out, value), mean)| *out = value - mean);
+}
+
 fn centred(points: &Rows, mean: &[f32]) -> Rows {
-    Rows::build(points.len(), points.width, |i, row| {
-        row.iter_mut().zip(points.row(i)).zip(mean).for_each(|((centred, value), mean)| *centred = value - mean);
-    })
+    Rows::build(points.len(), points.width, |i, row| subtract(points.row(i), mean, row))
 }
 
 fn times(a: &Rows, b: &Rows) -> Rows {
@@ -34,13 +37,13 @@ fn times(a: &Rows, b: &Rows) -> Rows {
 
 /// Each labelled row less its class's mean, and the degrees of freedom in those.
 pub(super) fn residuals(points: &Rows, labels: &Labels) -> (Rows, usize) {
-    let (mut residuals, mut freedom) = (Rows { values: Vec::new(), width: points.width }, 0);
-    for rows in labels.by_class().iter().filter(|rows| rows.len() > 1) {
-        let members = points.select(rows);
-        residuals.values.extend(centred(&members, &members.mean()).values);
-        freedom += rows.len() - 1;
-    }
-    (residuals, freedom)
+    let classes: Vec<Vec<usize>> = labels.by_class().into_iter().filter(|rows| rows.len() > 1).collect();
+    let means: Vec<Vec<f32>> = classes.par_iter().map(|rows| points.select(rows).mean()).collect();
+    let rows =
+        Vec::from_iter(classes.iter().zip(&means).flat_map(|(rows, mean)| rows.iter().map(move |&row| (row, mean))));
+    let residuals =
+        Rows::build(rows.len(), points.width, |i, residual| subtract(points.row(rows[i].0), rows[i].1, residual));
+    (residuals, rows.len() - classes.len())
 }
 
 /// The map under which the shrunken within-class covariance is the identity.

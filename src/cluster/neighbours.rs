@@ -72,11 +72,16 @@ impl Field {
         Ok(Self { points, origin, squares, inverse_sizes, least: f32::NEG_INFINITY, mirror })
     }
 
-    pub fn set(&mut self, index: usize, point: &[f64], size: f64) {
-        let width = self.points.width;
-        self.squares[index] = place(point, &self.origin, &mut self.points.values[index * width..][..width]);
-        self.inverse_sizes[index] = size.recip() as f32;
-        self.mirror.iter_mut().for_each(|mirror| mirror.changed.push(index));
+    /// Replaces some distinct points, each given by its index, its values and its size.
+    pub fn set(&mut self, points: &[(usize, &[f64], f64)]) {
+        let mut rows: Vec<Option<&mut [f32]>> =
+            self.points.values.chunks_exact_mut(self.origin.len()).map(Some).collect();
+        let rows: Vec<&mut [f32]> = points.iter().filter_map(|point| rows[point.0].take()).collect();
+        let placed = points.par_iter().zip(rows).with_min_len(64).map(|(point, row)| place(point.1, &self.origin, row));
+        for (&(index, _, size), square) in points.iter().zip(placed.collect::<Vec<f32>>()) {
+            (self.squares[index], self.inverse_sizes[index]) = (square, size.recip() as f32);
+            self.mirror.iter_mut().for_each(|mirror| mirror.changed.push(index));
+        }
     }
 
     /// Removes a point by moving the last one into its place.

@@ -1,6 +1,7 @@
 //! From clusters to named prototypes, and from prototypes back to rows.
 
 use anyhow::Result;
+use rayon::prelude::*;
 
 use super::neighbours::{argmin, map_products};
 use super::{Clustering, Labels, Rows, best_matching};
@@ -11,11 +12,14 @@ const TEMPERATURE: f32 = 0.1;
 
 /// The unit-length mean of each of `count` groups, from `(row, group)` pairs. An empty group gets zeros.
 pub fn centroids(points: &Rows, members: impl IntoIterator<Item = (usize, usize)>, count: usize) -> Rows {
-    let (mut values, width) = (vec![0.0; count * points.width], points.width);
-    for (row, group) in members {
-        values[group * width..][..width].iter_mut().zip(points.row(row)).for_each(|(sum, value)| *sum += value);
-    }
-    Rows { values, width }.into_unit()
+    let mut groups = vec![Vec::new(); count];
+    members.into_iter().for_each(|(row, group)| groups[group].push(row));
+    let sum = |rows: &Vec<usize>| {
+        let mut sums = vec![0.0; points.width];
+        rows.iter().for_each(|&row| sums.iter_mut().zip(points.row(row)).for_each(|(sum, value)| *sum += value));
+        sums
+    };
+    Rows { values: groups.par_iter().flat_map_iter(sum).collect(), width: points.width }.into_unit()
 }
 
 /// The clusters in a new order: first the one matched to each known class, then the rest.

@@ -72,11 +72,14 @@ impl Rows {
         self
     }
 
+    /// Each core sums some of the columns, so the order of a sum does not depend on how many there are.
     pub fn mean(&self) -> Vec<f32> {
-        let mut sum = vec![0f64; self.width];
-        for row in self.iter() {
-            sum.iter_mut().zip(row).for_each(|(sum, &value)| *sum += f64::from(value));
-        }
-        sum.into_iter().map(|sum| (sum / self.len() as f64) as f32).collect()
+        let (mut sums, each) = (vec![0f64; self.width], TASK.div_ceil(self.len().max(1)).max(64));
+        sums.par_chunks_mut(each).enumerate().for_each(|(part, sums)| {
+            for row in self.iter() {
+                sums.iter_mut().zip(&row[part * each..]).for_each(|(sum, &value)| *sum += f64::from(value));
+            }
+        });
+        sums.into_iter().map(|sum| (sum / self.len() as f64) as f32).collect()
     }
 }

@@ -120,7 +120,7 @@ impl<'a> Features<'a> {
 
     fn write_cls(&self, rows: &[usize], folder: &Path) -> Result<()> {
         let (context, width, path) = (self.context, self.architecture.width, folder.join(CLS));
-        let mut table = Writer::new(&path);
+        let mut table = Writer::on_all_cores(&path);
         for rows in rows.chunks((GROUP_VALUES / width).max(1)) {
             let records = self.series.snapshot(rows.iter().map(|&row| context.dataset.digests[row]))?;
             write_embeddings(context, &mut table, rows, records.rows(0..rows.len(), 0..width))?;
@@ -148,7 +148,7 @@ fn from_images(context: &Context, architecture: &Architecture, force: bool, fold
 
 fn from_embeddings(context: &Context, folder: &Path) -> Result<Failures> {
     let (dataset, path) = (&context.dataset, folder.join(CLS));
-    let mut table = Writer::new(&path);
+    let mut table = Writer::on_all_cores(&path);
     let failed =
         dataset.embeddings(&dataset.all_rows(), |rows, points| write_embeddings(context, &mut table, rows, points))?;
     dataset.remaining(&failed)?;

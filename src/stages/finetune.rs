@@ -70,7 +70,7 @@ pub fn compute(context: &Context, force: bool, folder: &Path) -> Result<()> {
     };
 
     let path = folder.join(EMBEDDINGS);
-    let mut table = tables::Writer::new(&path);
+    let mut table = tables::Writer::on_all_cores(&path);
     model.embed(&trained.tuned, &mut |rows, points| {
         let is_finite = points.is_finite() && trained.prototypes.is_finite();
         ensure!(is_finite, "the trained model's output is not finite; lower finetune.lr");

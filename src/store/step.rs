@@ -121,17 +121,16 @@ impl Step {
         empty_folder(&entry.path)?;
         fs::create_dir(&folder)?;
         compute(&folder)?;
-        let (mut files, mut bytes) = (BTreeMap::new(), 0);
-        for file in WalkDir::new(&folder) {
-            let file = file?;
-            if file.file_type().is_file() {
-                let (synced, digest) =
-                    rayon::join(|| File::open(file.path())?.sync_all(), || Digest::of_file(file.path()));
-                synced?;
-                bytes += file.metadata()?.len();
-                files.insert(file.path().strip_prefix(&folder)?.to_string_lossy().replace('\\', "/"), digest?);
-            }
-        }
+        let seal = |file: &walkdir::DirEntry| {
+            let (synced, digest) = rayon::join(|| File::open(file.path())?.sync_all(), || Digest::of_file(file.path()));
+            synced?;
+            let name = file.path().strip_prefix(&folder)?.to_string_lossy().replace('\\', "/");
+            Ok(((name, digest?), file.metadata()?.len()))
+        };
+        let found = WalkDir::new(&folder).into_iter().collect::<Result<Vec<_>, _>>()?;
+        let sealed =
+            found.par_iter().filter(|file| file.file_type().is_file()).map(seal).collect::<Result<Vec<_>>>()?;
+        let (bytes, files) = (sealed.iter().map(|file| file.1).sum(), sealed.into_iter().map(|file| file.0).collect());
         let record = Record { ingredients, seconds: started.elapsed().as_secs_f64(), bytes, files };
         write_json(&entry.path.join(RECORD), &record)?;
         Ok(Self { record, computed: true, entry })

@@ -12,9 +12,12 @@ use arrow_array::{
 };
 use arrow_schema::{DataType, Field};
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
+use parquet::arrow::arrow_writer::{ArrowColumnChunk, ArrowColumnWriter, ArrowRowGroupWriterFactory, compute_leaves};
 use parquet::arrow::{ArrowWriter, ProjectionMask};
 use parquet::basic::Compression;
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
+use parquet::file::writer::SerializedFileWriter;
+use rayon::prelude::*;
 
 use crate::kernels::Rows;
 
@@ -22,41 +25,69 @@ pub type Columns<'a> = Vec<(&'a str, ArrayRef)>;
 
 /// Values to a row group of embeddings, which bounds the memory that writing takes.
 pub const GROUP_VALUES: usize = 1 << 22;
+/// The most row groups that are encoded at once.
+const MOST_GROUPS: usize = 8;
 
 /// Writes one table, a row group for each batch. There must be at least one.
 pub struct Writer<'a> {
     path: &'a Path,
-    file: Option<ArrowWriter<File>>,
+    file: Option<(SerializedFileWriter<File>, ArrowRowGroupWriterFactory)>,
+    /// Batches that are to be encoded together, and how many of those there may be.
+    waiting: Vec<RecordBatch>,
+    at_once: usize,
 }
 
 impl<'a> Writer<'a> {
+    /// It encodes on the calling thread alone.
     pub fn new(path: &'a Path) -> Self {
-        Self { path, file: None }
+        Self { path, file: None, waiting: Vec::new(), at_once: 1 }
+    }
+
+    pub fn on_all_cores(path: &'a Path) -> Self {
+        Self { at_once: rayon::current_num_threads().min(MOST_GROUPS), ..Self::new(path) }
     }
 
     pub fn write(&mut self, columns: Columns) -> Result<()> {
-        let write = || -> Result<()> {
-            let batch = RecordBatch::try_from_iter_with_nullable(
-                columns.into_iter().map(|(name, values)| (name, values, true)),
-            )?;
-            let file = match &mut self.file {
-                Some(file) => file,
-                empty => empty.insert(ArrowWriter::try_new(
-                    File::create(self.path)?,
-                    batch.schema(),
-                    Some(properties(&batch)),
-                )?),
-            };
-            file.write(&batch)?;
-            Ok(file.flush()?)
-        };
-        write().with_context(|| format!("cannot write {}", self.path.display()))
+        let columns = columns.into_iter().map(|(name, values)| (name, values, true));
+        self.waiting.push(RecordBatch::try_from_iter_with_nullable(columns)?);
+        if self.waiting.len() < self.at_once {
+            return Ok(());
+        }
+        self.flush().with_context(|| format!("cannot write {}", self.path.display()))
     }
 
-    pub fn finish(self) -> Result<()> {
-        let closed = self.file.context("a table needs a batch")?.close();
+    fn flush(&mut self) -> Result<()> {
+        let Some(first) = self.waiting.first() else { return Ok(()) };
+        let (file, factory) = match &mut self.file {
+            Some(file) => file,
+            empty => {
+                let writer = ArrowWriter::try_new(File::create(self.path)?, first.schema(), Some(properties(first)))?;
+                empty.insert(writer.into_serialized_writer()?)
+            }
+        };
+        self.waiting.retain(|batch| batch.num_rows() > 0);
+        let writers = (file.flushed_row_groups().len()..).map(|group| factory.create_column_writers(group));
+        let groups = self.waiting.drain(..).zip(writers).map(|(batch, writers)| Ok((batch, writers?)));
+        for chunks in groups.collect::<Result<Vec<_>>>()?.into_par_iter().map(encode).collect::<Result<Vec<_>>>()? {
+            let mut group = file.next_row_group()?;
+            chunks.into_iter().try_for_each(|chunk| chunk.append_to_row_group(&mut group))?;
+            group.close()?;
+        }
+        Ok(())
+    }
+
+    pub fn finish(mut self) -> Result<()> {
+        let closed = self.flush().and_then(|()| Ok(self.file.context("a table needs a batch")?.0.close()?));
         closed.map(drop).with_context(|| format!("cannot write {}", self.path.display()))
     }
+}
+
+/// `writers` has one for each leaf of the batch's columns.
+fn encode((batch, writers): (RecordBatch, Vec<ArrowColumnWriter>)) -> Result<Vec<ArrowColumnChunk>> {
+    let columns = batch.schema_ref().fields().iter().zip(batch.columns());
+    let leaves = columns.map(|(field, column)| compute_leaves(field, column)).collect::<Result<Vec<_>, _>>()?;
+    let chunk = |(leaf, mut writer): (_, ArrowColumnWriter)| Ok(writer.write(leaf).and_then(|()| writer.close())?);
+    leaves.iter().flatten().zip(writers).map(chunk).collect()
 }
 
 pub fn write(path: &Path, columns: Columns) -> Result<()> {

@@ -69,29 +69,29 @@ impl Forest {
     /// A class's labelled rows start as one weighted point. So do identical points, which would otherwise merge only
     /// one pair a round.
     fn new(points: &Rows, labels: &Labels, device: &Device) -> Result<Self> {
-        let (mut clusters, mut merges) = (Vec::<Cluster>::new(), Vec::new());
-        let mut seen = HashMap::<Result<usize, &[u8]>, usize>::new();
-        for (row, (point, class)) in points.iter().zip(&labels.of_row).enumerate() {
-            let id = *seen.entry(class.ok_or(bytemuck::cast_slice(point))).or_insert(clusters.len());
-            if let Some(twin) = clusters.get_mut(id) {
-                twin.size += 1.0;
-                twin.centre.iter_mut().zip(point).for_each(|(own, &x)| *own += (f64::from(x) - *own) / twin.size);
-                merges.push(Merge { a: twin.row, b: row, cost: if class.is_some() { -1.0 } else { 0.0 } });
+        let key = |(row, class): (usize, &Option<usize>)| {
+            class.ok_or_else(|| blake3::hash(bytemuck::cast_slice(points.row(row))))
+        };
+        let (mut groups, mut merges, mut seen) = (Vec::<Vec<usize>>::new(), Vec::new(), HashMap::new());
+        for (row, key) in labels.of_row.par_iter().enumerate().map(key).collect::<Vec<_>>().into_iter().enumerate() {
+            let id = *seen.entry(key).or_insert(groups.len());
+            if let Some(twins) = groups.get_mut(id) {
+                merges.push(Merge { a: twins[0], b: row, cost: if key.is_ok() { -1.0 } else { 0.0 } });
+                twins.push(row);
             } else {
-                let (centre, outlook) = (point.iter().copied().map(f64::from).collect(), Outlook::default());
-                clusters.push(Cluster {
-                    row,
-                    size: 1.0,
-                    centre,
-                    is_class: class.is_some(),
-                    height: 0.0,
-                    owner: id,
-                    slot: id,
-                    outlook,
-                    nearest: (0.0, id),
-                });
+                groups.push(vec![row]);
             }
         }
+        let cluster = |(id, rows): (usize, &Vec<usize>)| {
+            let (row, mut centre) = (rows[0], vec![0.0; points.width]);
+            for (&row, size) in rows.iter().zip(1..) {
+                let values = centre.iter_mut().zip(points.row(row));
+                values.for_each(|(own, &x)| *own += (f64::from(x) - *own) / f64::from(size));
+            }
+            let (size, is_class, outlook) = (rows.len() as f64, labels.of_row[row].is_some(), Outlook::default());
+            Cluster { row, size, centre, is_class, height: 0.0, owner: id, slot: id, outlook, nearest: (0.0, id) }
+        };
+        let clusters: Vec<Cluster> = groups.par_iter().enumerate().map(cluster).collect();
         let field = Field::new(clusters.len(), points.mean(), device, |id| (&clusters[id].centre, clusters[id].size))?;
         Ok(Self { alive: (0..clusters.len()).collect(), clusters, field, merges })
     }
@@ -188,6 +188,7 @@ impl Forest {
 
         let mut touched = vec![false; self.clusters.len()];
         let sizes: Vec<_> = pairs.iter().map(|&(a, b, _)| (self.clusters[a].size, self.clusters[b].size)).collect();
+        self.join_centres(&pairs);
         for &(a, b, cost) in &pairs {
             (touched[a], touched[b]) = (true, true);
             self.merge(a, b, cost);
@@ -200,23 +201,33 @@ impl Forest {
         self.alive.iter().copied().filter(|&id| touched[id] || touched[self.clusters[id].nearest.1]).collect()
     }
 
-    /// `a` takes `b` in.
+    /// Moves the first of each pair to the centre of both.
+    fn join_centres(&mut self, pairs: &[(usize, usize, f64)]) {
+        let joint = |&(a, b, _): &(usize, usize, f64)| {
+            let (kept, gone) = (&self.clusters[a], &self.clusters[b]);
+            let (size, both) = (kept.size + gone.size, kept.centre.iter().zip(&gone.centre));
+            let pull = gone.size / size;
+            (both.map(|(own, other)| own + pull * (other - own)).collect(), size)
+        };
+        let joints: Vec<(Vec<f64>, f64)> = pairs.par_iter().with_min_len(64).map(joint).collect();
+        let slots = pairs.iter().map(|pair| self.clusters[pair.0].slot);
+        self.field.set(&Vec::from_iter(slots.zip(&joints).map(|(slot, joint)| (slot, &joint.0[..], joint.1))));
+        for (&(a, b, _), joint) in pairs.iter().zip(joints) {
+            (self.clusters[a].centre, self.clusters[a].size) = joint;
+            self.clusters[b].centre = Vec::new();
+        }
+    }
+
+    /// `a`, which is at their joint centre already, takes `b` in.
     fn merge(&mut self, a: usize, b: usize, cost: f64) {
         let [kept, gone] = self.clusters.get_disjoint_mut([a, b]).expect("no cluster is its own nearest");
-        kept.size += gone.size;
         kept.is_class |= gone.is_class;
-        let pull = gone.size / kept.size;
-        kept.centre
-            .iter_mut()
-            .zip(std::mem::take(&mut gone.centre))
-            .for_each(|(own, other)| *own += pull * (other - *own));
         // Rounding must not sort a merge before the ones it builds on.
         kept.height = cost.max(kept.height).max(gone.height);
         gone.owner = a;
         self.merges.push(Merge { a: kept.row, b: gone.row, cost: kept.height });
 
         let freed = gone.slot;
-        self.field.set(kept.slot, &kept.centre, kept.size);
         self.field.swap_remove(freed);
         self.alive.swap_remove(freed);
         if let Some(&moved) = self.alive.get(freed) {
