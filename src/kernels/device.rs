@@ -58,13 +58,20 @@ pub fn reuse_freed_buffers() {
     }
 }
 
-/// The memory that this process may have in all, in bytes: the machine's, or its control group's if that is less.
-pub fn host_memory() -> Option<u64> {
+/// In bytes. Neither is over the limit of this process's control group, which is how Slurm and containers set one.
+pub struct HostMemory {
+    pub total: u64,
+    pub available: u64,
+}
+
+/// None where that cannot be asked.
+pub fn host_memory() -> Option<HostMemory> {
     let memory = RefreshKind::nothing().with_memory(MemoryRefreshKind::nothing().with_ram());
     let mut system = System::new_with_specifics(memory);
     let installed = Some(system.total_memory()).filter(|&bytes| bytes > 0)?;
     let own = sysinfo::get_current_pid().ok()?;
     system.refresh_processes_specifics(ProcessesToUpdate::Some(&[own]), false, ProcessRefreshKind::nothing());
     let limits = system.process(own).and_then(|process| process.cgroup_limits());
-    Some(limits.map_or(installed, |limits| limits.total_memory.min(installed)))
+    let total = limits.map_or(installed, |limits| limits.total_memory.min(installed));
+    Some(HostMemory { total, available: system.available_memory().min(total) })
 }

@@ -90,11 +90,18 @@ impl Gathered {
         }
     }
 
-    /// The first `count` images, or all if they are fewer.
-    pub fn first(&self, count: usize) -> Result<Self> {
+    pub fn images(&self) -> usize {
+        match self {
+            Self::Cpu(batch) => batch.len(),
+            Self::Cuda(batch) => batch.images(),
+        }
+    }
+
+    /// `count` images from `first`.
+    pub fn part(&self, first: usize, count: usize) -> Result<Self> {
         Ok(match self {
-            Self::Cpu(batch) => Self::Cpu(batch[..count.min(batch.len())].to_vec()),
-            Self::Cuda(batch) => Self::Cuda(batch.first(count)?),
+            Self::Cpu(batch) => Self::Cpu(batch[first..][..count].to_vec()),
+            Self::Cuda(batch) => Self::Cuda(batch.part(first, count)?),
         })
     }
 

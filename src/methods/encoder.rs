@@ -9,7 +9,7 @@ use rand::Rng as _;
 use super::trainer::DIVERGED;
 use super::{Sample, Tuned};
 use crate::cluster::Rows;
-use crate::kernels::{Gathered, Rng};
+use crate::kernels::{Download, Gathered, Rng};
 use crate::tokens::TokenSource;
 use crate::vit::Vit;
 
@@ -28,6 +28,19 @@ impl Input {
             Self::Tokens(tokens) => tokens.addresses(),
             Self::Rows(rows) => Some(rows),
         }
+    }
+
+    /// In order, with at most `size` samples in each.
+    pub(super) fn chunks(&self, size: usize) -> Result<Vec<Self>> {
+        let count = match self {
+            Self::Tokens(tokens) => tokens.images(),
+            Self::Rows(rows) => rows.elem_count(),
+        };
+        let chunk = |first: usize| match (self, size.min(count - first)) {
+            (Self::Tokens(tokens), size) => tokens.part(first, size).map(Self::Tokens),
+            (Self::Rows(rows), size) => rows.narrow(0, first, size).map(Self::Rows),
+        };
+        Ok((0..count).step_by(size).map(chunk).collect::<Result<_, _>>()?)
     }
 
     fn tokens(&self) -> Result<&Gathered> {
@@ -54,15 +67,16 @@ pub trait Encoder: Sync {
         Ok(None)
     }
 
-    /// `samples` a chunk at a time, with no gradient.
-    fn encode_frozen(&self, samples: &[Sample]) -> Result<Tensor> {
-        let chunks = samples.chunks(self.chunk()).map(|chunk| Ok(self.encode(&self.load(chunk)?)?.detach()));
-        Ok(Tensor::cat(&chunks.collect::<Result<Vec<_>>>()?, 0)?)
-    }
-
     fn centre_features(&self, rows: &[usize]) -> Result<Rows> {
         let samples: Vec<Sample> = rows.iter().map(|&row| Sample { row, view: 0 }).collect();
-        let features = Rows::from_tensor(&self.encode_frozen(&samples)?)?;
+        let start = |chunk| Ok(Download::start(&self.encode(&self.load(chunk)?)?)?);
+        let mut features = Rows { values: Vec::with_capacity(rows.len() * self.width()), width: self.width() };
+        // A GPU works on one chunk while the last is fetched.
+        let mut coming = None;
+        for next in samples.chunks(self.chunk()).map(start).map(Some).chain([None]) {
+            let arrived: Option<Download> = std::mem::replace(&mut coming, Option::<Result<_>>::transpose(next)?);
+            features.values.extend(arrived.map(Download::wait).transpose()?.unwrap_or_default());
+        }
         ensure!(features.is_finite(), "the features are not finite: {DIVERGED}");
         Ok(features)
     }
@@ -133,6 +147,6 @@ impl Encoder for TunedBlocks<'_> {
 
     fn patches(&self, input: &Input, count: usize) -> Result<Option<Tensor>> {
         ensure!(self.first == self.vit.architecture.last_block(), "patches train through the last block alone");
-        Ok(Some(self.vit.patch_head(self.vit.architecture.pool(), None)?.forward(&input.tokens()?.first(count)?)?))
+        Ok(Some(self.vit.patch_head(self.vit.architecture.pool(), None)?.forward(input.chunks(count)?[0].tokens()?)?))
     }
 }

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use candle_core::{Tensor, Var};
 
-use super::{Encoder, Input, Sample};
+use super::{Encoder, Input};
 use crate::kernels::{Gradients, differentiate, weighted_sum};
 
 /// The named parts of a loss, each with its weight.
@@ -21,23 +21,26 @@ pub fn total(terms: Terms) -> Result<(Tensor, Weighted)> {
     Ok((total, Weighted { names, values }))
 }
 
-/// `input` is that of `samples`. A batch too large to hold is encoded twice: once for the loss, and then a chunk at a
+/// A batch too large to hold is encoded twice: once for the loss, and then a chunk at a
 /// time to carry the loss's gradient back. The result is the same.
 pub fn gradients(
     encoder: &dyn Encoder,
-    samples: &[Sample],
     input: &Input,
     loss: impl FnOnce(&Tensor) -> Result<Terms>,
 ) -> Result<(Gradients, Weighted)> {
-    if samples.len() <= encoder.chunk() {
+    let chunks = input.chunks(encoder.chunk())?;
+    if chunks.len() == 1 {
         return differentiate(|| total(loss(&encoder.encode(input)?)?));
     }
-    let features = Var::from_tensor(&encoder.encode_frozen(samples)?)?;
+    let features = chunks.iter().map(|chunk| Ok(encoder.encode(chunk)?.detach())).collect::<Result<Vec<_>>>()?;
+    let features = Var::from_tensor(&Tensor::cat(&features, 0)?)?;
     let (mut gradients, terms) = differentiate(|| total(loss(&features)?))?;
     let upstream = gradients.remove(&features).context("the loss does not depend on the features")?;
-    for (i, chunk) in samples.chunks(encoder.chunk()).enumerate() {
-        let (input, upstream) = (encoder.load(chunk)?, upstream.narrow(0, i * encoder.chunk(), chunk.len())?);
-        let (mut part, ()) = differentiate(|| Ok(((encoder.encode(&input)? * upstream)?.sum_all()?, ())))?;
+    for (i, chunk) in chunks.iter().enumerate() {
+        let (mut part, ()) = differentiate(|| {
+            let features = encoder.encode(chunk)?;
+            Ok(((upstream.narrow(0, i * encoder.chunk(), features.dim(0)?)? * features)?.sum_all()?, ()))
+        })?;
         for (name, variable) in encoder.variables() {
             let gradient = part.remove(variable);
             ensure!(gradient.is_some(), "{name} got no gradient");

@@ -107,7 +107,7 @@ pub fn assert_same_on_cuda<'a>(
         objective.before_steps()?;
         let labels = &of_rows(labels, &Vec::from_iter(samples.iter().map(|sample| sample.row)), device);
         let loss = |features: &Tensor| objective.loss(&Batch { features, labels, input, encoder, progress: 0.0 });
-        let (gradients, terms) = super::step::gradients(encoder, &samples, input, loss)?;
+        let (gradients, terms) = super::step::gradients(encoder, input, loss)?;
         let head = objective.parameters().into_iter().map(|parameter| &parameter.variable);
         let variables = encoder.variables().iter().map(|(_, variable)| variable).chain(head);
         Ok(variables.map(|variable| gradients.get(variable).unwrap().clone()).chain([terms.values]).collect())

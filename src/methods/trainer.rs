@@ -157,7 +157,7 @@ impl Trainer<'_> {
                     let labels = &BatchLabels::unpack(phase.labels, &changing[0])?;
                     input.handle().into_iter().for_each(|handle| *handle = changing[2].clone());
                     let input = &input;
-                    let (gradients, terms) = step::gradients(encoder, &samples, input, |features| {
+                    let (gradients, terms) = step::gradients(encoder, input, |features| {
                         objective.loss(&Batch { features, labels, input, encoder, progress: elapsed })
                     })?;
                     optimiser.step(&gradients, cosine_decay(elapsed), &changing[1])?;

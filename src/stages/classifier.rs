@@ -82,7 +82,8 @@ impl Classifier<'_> {
             Precision::Bf16 => !on_cpu || has_bf16_dot_product(),
             Precision::Int8 => on_cpu,
         };
-        let (precision, folder) = (if is_at_hand { precision } else { Precision::F32 }, self.run.join("model"));
+        let otherwise = if on_cpu { Precision::F32 } else { Precision::F16 };
+        let (precision, folder) = (if is_at_hand { precision } else { otherwise }, self.run.join("model"));
         let model = ["model.safetensors", "config.json"].map(|name| self.cache.digest(&folder.join(name)));
         let key = on_device(Ingredients::of("predict"), self.device)
             .code(env!("NEWKIND_FINETUNE_CODE"))

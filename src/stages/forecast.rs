@@ -86,7 +86,7 @@ pub fn announce(context: &Context) -> Result<()> {
         size(memory),
         size(2 * results + bank)
     ));
-    if let Some(installed) = host_memory().map(ByteSize) {
+    if let Some(installed) = host_memory().map(|memory| ByteSize(memory.total)) {
         ensure!(
             size(memory) <= installed,
             "this needs about {} of memory, and the machine has {installed}; lower cluster.rows and finetune.images",

@@ -11,12 +11,14 @@ use serde::Serialize;
 
 use super::classifier::{Classified, Classifier};
 use super::device::Hardware;
+use super::model::{INPUT, Input};
 use super::{Shard, finished_run};
 use crate::config::{Auto, DeviceChoice, LabelDepth, Settings};
-use crate::dataset::{Dataset, Kind};
+use crate::dataset::Dataset;
 use crate::kernels::reuse_freed_buffers;
 use crate::progress::Reporter;
 use crate::store::{Cache, Digest, read_json, replace_file, tables, write_json};
+use crate::vit::Architecture;
 
 /// How much of a source one call covers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -75,15 +77,16 @@ pub fn predict(
     let (dataset, _) = Dataset::open(&mut unlabelled, cache, reporter)?;
 
     let of = Digest::of_value(&(model, &dataset.digests, tables::as_text(&dataset.ids)?.iter().collect::<Vec<_>>()));
-    // Only images go through a model.
-    let choose = || {
-        if dataset.kind == Kind::Images {
-            Hardware::new(cache).choose(settings, None, reporter)
-        } else {
-            DeviceChoice::Cpu
-        }
+    let device = match settings.device {
+        Auto::Is(device) => device,
+        // Only images go through a model.
+        Auto::Auto => match read_json(&run.join(INPUT))? {
+            Input::Images { .. } => {
+                Hardware::new(cache).choose(settings, Some(&Architecture::of_saved(&run.join("model"))?), reporter)
+            }
+            Input::Embeddings => DeviceChoice::Cpu,
+        },
     };
-    let device = settings.device.given().unwrap_or_else(choose);
     let classifier = Classifier { run, device, memory: &settings.memory, cache, reporter };
     let file_of = |shard: Shard| out.with_extension("shards").join(shard.file_name()).with_extension("parquet");
     let (out, (table, skipped)) = match share {

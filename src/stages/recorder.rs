@@ -8,8 +8,10 @@ use candle_core::Tensor;
 use crate::kernels::{Download, Rows};
 use crate::store::{Digest, Series};
 
-/// Batches that the model may be ahead by, as while a pack is synced.
+/// The model may be this many batches ahead, as while a pack is synced, or fewer if that holds this many bytes of each
+/// image in a batch.
 const AHEAD: usize = 16;
+const BYTES_AHEAD: usize = 1 << 19;
 
 /// Takes some images, and a tensor with a record for each.
 pub type Recorder<'a> = &'a dyn Fn(&[Digest], &Tensor) -> Result<()>;
@@ -22,7 +24,7 @@ pub fn record<T>(
     mut grown: impl FnMut(&Series) -> Result<()> + Send,
     compute: impl FnOnce(Recorder) -> Result<T>,
 ) -> Result<T> {
-    let (sender, batches) = sync_channel::<(Vec<Digest>, Download)>(AHEAD);
+    let (sender, batches) = sync_channel::<(Vec<Digest>, Download)>((BYTES_AHEAD / series.record_size).min(AHEAD));
     std::thread::scope(|scope| {
         let writer = scope.spawn(move || {
             for (images, download) in batches {

@@ -8,6 +8,7 @@ use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::files::{create_parent, empty_folder, remove_unfinished, sync_folder};
@@ -97,11 +98,10 @@ impl Output {
 
     /// Makes `step` the folder's result for `stage`, and retires the results of the `stale` stages.
     pub fn publish(&mut self, stage: &str, step: &Step, stale: &[&str], settings: &str) -> Result<()> {
+        let staging = self.staging();
         let stage_files = || -> Result<()> {
             empty_folder(&self.staging())?;
-            for name in step.record.files.keys() {
-                place(&step.file(name), &self.staging().join(name))?;
-            }
+            step.record.files.par_iter().try_for_each(|(name, _)| place(&step.file(name), &staging.join(name)))?;
             super::write_atomically(&self.staging().join(SETTINGS), settings.as_bytes())
         };
         stage_files().with_context(|| format!("cannot write to {}", self.path.display()))?;

@@ -28,7 +28,7 @@ const FULL_PACK: usize = 1 << 28;
 /// The records that one function of an image has given so far.
 pub struct Series {
     entry: Entry,
-    record_size: usize,
+    pub record_size: usize,
     records: HashMap<Digest, Bytes>,
     maps: Vec<Arc<Mmap>>,
     open_pack: Option<OpenPack>,

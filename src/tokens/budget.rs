@@ -84,9 +84,11 @@ impl Budget {
     pub fn of(engine: &Engine, settings: &Memory) -> Result<Option<Self>> {
         let bytes = |size: Auto<ByteSize>| size.given().map(|size| size.0 as usize);
         // The rest of the host's memory is for the features, the clustering and the system.
-        let host = bytes(settings.host).unwrap_or_else(|| host_memory().unwrap_or(0) as usize / 3 * 2);
+        let host = || {
+            bytes(settings.host).unwrap_or_else(|| host_memory().map_or(0, |memory| memory.available as usize) / 3 * 2)
+        };
         let within = |free: usize| (free - MARGIN.min(free / 4)).min(bytes(settings.gpu).unwrap_or(usize::MAX));
-        Ok(engine.free_memory()?.map(|free| Self { gpu: within(free), host }))
+        Ok(engine.free_memory()?.map(|free| Self { gpu: within(free), host: host() }))
     }
 
     /// The images to take through the frozen blocks at once.

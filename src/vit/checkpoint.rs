@@ -125,6 +125,13 @@ impl Checkpoint {
     }
 }
 
+impl Architecture {
+    /// Of what [`Vit::save`] wrote.
+    pub fn of_saved(folder: &Path) -> Result<Self> {
+        Ok(Checkpoint::open(folder, Digest::of(&[]))?.architecture)
+    }
+}
+
 impl Vit {
     /// Loads what [`Vit::save`] wrote. No cache key depends on it, so it is not hashed.
     pub fn from_folder(folder: &Path, device: &Device) -> Result<Self> {

@@ -27,7 +27,7 @@ impl Matrix {
             _ => return None,
         };
         let lead = |len: usize, step: usize, lines: usize, gap: usize| {
-            Some(if lines == 1 { len } else { gap }).filter(|&lead| lead >= len && (step == 1 || len == 1))
+            Some(if lines == 1 { gap.max(len) } else { gap }).filter(|&lead| lead >= len && (step == 1 || len == 1))
         };
         let by_row = lead(columns, across, rows, down).map(|lead| (false, lead));
         let (transposed, lead) = by_row.or(lead(rows, down, columns, across).map(|lead| (true, lead)))?;

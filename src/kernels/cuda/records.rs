@@ -131,12 +131,12 @@ impl Batch {
         Ok(Self { gpu, addresses, format, _held: held })
     }
 
-    fn images(&self) -> usize {
+    pub fn images(&self) -> usize {
         self.addresses.elem_count()
     }
 
-    pub fn first(&self, count: usize) -> Result<Self> {
-        Ok(Self { addresses: self.addresses.narrow(0, 0, count.min(self.images()))?, ..self.clone() })
+    pub fn part(&self, first: usize, count: usize) -> Result<Self> {
+        Ok(Self { addresses: self.addresses.narrow(0, first, count)?, ..self.clone() })
     }
 
     /// The first `tokens` of each image.

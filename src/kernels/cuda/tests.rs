@@ -149,7 +149,7 @@ fn stored_tokens_are_read_in_place_from_either_side_of_the_bus() -> Result<()> {
             };
             let (engine, expected) = (gpu(precision), x.index_select(&numbers(&[3, 0, 1, 4, 0, 2], &x)?, 0)?);
             assert_close(&gathered(&engine.device)?.raw(precision)?, &expected, tolerance / 2.0);
-            assert_close(&gathered(&engine.device)?.first(4)?.cls()?, &expected.i((..4, 0))?, 0.0);
+            assert_close(&gathered(&engine.device)?.part(1, 4)?.cls()?, &expected.i((1..5, 0))?, 0.0);
             // The gradient is far under what f16 can hold.
             assert_twins(precision, tolerance, &[&[heads, 6, width]], |reach| {
                 let reach = (&reach[0] * (2.0 / (width as f64).sqrt()))?;

@@ -88,7 +88,7 @@ fn a_batch_in_chunks_has_the_same_gradients() -> Result<()> {
     let loss = |features: &Tensor| Ok(vec![("energy", 1.0, semantic_energy(features, Energy::Sum)?)]);
     let input = encoder.load(&samples)?;
     let whole = total(loss(&encoder.encode(&input)?)?)?.0.backward()?;
-    let (chunked, _) = gradients(&encoder, &samples, &input, loss)?;
+    let (chunked, _) = gradients(&encoder, &input, loss)?;
     for (_, variable) in encoder.variables() {
         assert_close(chunked.get(variable).unwrap(), whole.get(variable).unwrap(), 1e-4);
     }
