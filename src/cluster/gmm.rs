@@ -6,7 +6,8 @@ use candle_core::Device;
 
 use super::Rows;
 use super::kmeans::kmeans;
-use super::neighbours::{argmin, map_products};
+use super::neighbours::argmin;
+use super::products::map_products;
 use crate::kernels::Rng;
 
 // All three are scikit-learn's defaults.

@@ -5,7 +5,8 @@ use candle_core::Device;
 use rand::Rng as _;
 use rand::distr::weighted::WeightedIndex;
 
-use super::neighbours::{Multiplied, argmin, squared_length};
+use super::neighbours::{argmin, squared_length};
+use super::products::Multiplied;
 use super::{Labels, Rows};
 use crate::kernels::Rng;
 

@@ -8,6 +8,7 @@ mod matching;
 mod metric;
 mod neighbours;
 mod pockets;
+mod products;
 mod prototypes;
 mod spectral;
 pub mod survey;
@@ -21,7 +22,8 @@ pub use labels::Labels;
 pub use matching::{Table, best_matching};
 pub use metric::Metric;
 pub use neighbours::nearest_neighbours;
-pub(crate) use neighbours::{ON_CPU, distinct_neighbours, map_products};
+pub(crate) use neighbours::{ON_CPU, distinct_neighbours};
+pub(crate) use products::map_products;
 pub(crate) use prototypes::ordered_centroids;
 pub use prototypes::{Choice, centroids, choose_prototypes, clusters_to_prototypes, known_first, nearest_prototypes};
 

@@ -3,7 +3,8 @@
 use anyhow::Result;
 use rayon::prelude::*;
 
-use super::neighbours::{argmin, map_products};
+use super::neighbours::argmin;
+use super::products::map_products;
 use super::{Clustering, Labels, Rows, best_matching};
 use crate::kernels::product;
 

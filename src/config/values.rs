@@ -70,13 +70,6 @@ pub enum DeviceChoice {
     Cuda(usize),
 }
 
-impl DeviceChoice {
-    /// What a result depends on: one GPU computes as another does.
-    pub fn kind(self) -> &'static str {
-        if self == Self::Cpu { "cpu" } else { "cuda" }
-    }
-}
-
 impl TryFrom<String> for DeviceChoice {
     type Error = &'static str;
 

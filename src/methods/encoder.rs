@@ -62,7 +62,7 @@ pub trait Encoder: Sync {
     fn load(&self, samples: &[Sample]) -> Result<Input>;
     fn encode(&self, input: &Input) -> Result<Tensor>;
 
-    /// Unit-length pooled patch features of the first `count` samples, `(samples, squares, width)`, where there are any.
+    /// Unit-length pooled patch features of the first `count` samples, `(samples, squares, width)`, if there are any.
     fn patches(&self, _input: &Input, _count: usize) -> Result<Option<Tensor>> {
         Ok(None)
     }

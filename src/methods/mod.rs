@@ -7,6 +7,7 @@ pub mod cure;
 mod encoder;
 mod layers;
 mod losses;
+mod objective;
 mod optimiser;
 mod sepnet;
 mod simgcd;
@@ -24,7 +25,7 @@ use rayon::prelude::*;
 pub use adapter::Adapter;
 use batch::{Batch, BatchLabels};
 pub use encoder::{Encoder, Input, TunedBlocks};
-use step::Terms;
+use objective::{Objective, Terms};
 pub use trainer::{Epoch, Trainer};
 
 use crate::cluster::{Labels, Rows};

@@ -64,8 +64,8 @@ impl<'a> Optimiser<'a> {
         own.chain(self.parameters.iter().zip(&self.squares).map(|(p, square)| named("square.", p, square))).collect()
     }
 
-    /// `share` is that of the peak learning rates, and `step` is a u32 that counts from 1. A missing gradient is an error: candle
-    /// can drop one silently.
+    /// `share` is that of the peak learning rates, and `step` is a u32 that counts from 1. A missing gradient is an
+    /// error: candle can drop one silently.
     pub fn step(&self, gradients: &Gradients, share: f64, step: &Tensor) -> Result<()> {
         for (i, Parameter { name, variable, velocity, peak_lr }) in self.parameters.iter().enumerate() {
             let gradient = gradients.get(variable).with_context(|| format!("{name} got no gradient"))?;

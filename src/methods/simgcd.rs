@@ -7,8 +7,8 @@ use super::cure::losses::{cross_entropy, entropy_regulariser, log_posterior, tea
 use super::layers::{Projection, random_prototypes};
 use super::losses::{bar_absent, contrast, instances, other_view, warmed};
 use super::optimiser::{Parameter, Rule};
-use super::trainer::{Draw, Objective, Phase, epochs_for};
-use super::{Batch, BatchLabels, Encoder, Facts, Job, Method, Terms, Trained, Tuned, Unfrozen};
+use super::trainer::{Draw, Phase, epochs_for};
+use super::{Batch, BatchLabels, Encoder, Facts, Job, Method, Objective, Terms, Trained, Tuned, Unfrozen};
 use crate::cluster::Rows;
 use crate::config::{self, Settings};
 use crate::kernels::{dots, row_dots, seeded, unit};

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use anyhow::Result;
 use candle_core::{Device, Tensor};
 
+use super::Objective;
 use super::step::total;
-use super::trainer::Objective;
 use super::{Batch, BatchLabels, Encoder, Facts, Method, Sample, TunedBlocks};
 use crate::cluster::Labels;
 use crate::config::{AbsentRule, Precision, Settings};

@@ -1,51 +1,24 @@
 //! The one training loop: batches, the schedule, gradients and checkpoints.
 
 use anyhow::{Result, ensure};
-use candle_core::{Device, Tensor, Var};
 use rand::seq::{IndexedRandom, SliceRandom};
 use serde::{Deserialize, Serialize};
 
 use super::checkpoint;
 use super::optimiser::{Optimiser, Parameter, Rule, cosine_decay};
-use super::step::{self, Terms};
-use super::{Batch, BatchLabels, Encoder, Sample};
+use super::step::{Learner, Steps};
+use super::{Encoder, Objective, Sample};
 use crate::cluster::Labels;
 use crate::config::Settings;
-use crate::kernels::{Download, Replay, Rng, seeded};
+use crate::kernels::seeded;
 use crate::progress::{Reporter, go_on};
 use crate::store::{Area, Cache, Ingredients};
 
 pub(super) const DIVERGED: &str =
     "training diverged; lower the learning rates (finetune.lr, cure.tune_lr, sepnet.pretrain_lr)";
 
-/// A GPU may be this many steps ahead of the losses that the host has seen.
-const MOST_AHEAD: usize = 64;
 /// With fewer steps to an epoch, capturing one takes longer than it saves.
 const FEWEST_REPLAYED: usize = 4;
-
-/// What a method adds to the loop.
-pub trait Objective: Sync {
-    /// What it trains besides the encoder.
-    fn parameters(&self) -> Vec<&Parameter>;
-    /// What else it changes as it goes, which a checkpoint must keep.
-    fn state(&self) -> Vec<(String, Var)> {
-        Vec::new()
-    }
-    fn begin_epoch(&self, _epoch: usize, _encoder: &dyn Encoder) -> Result<()> {
-        Ok(())
-    }
-    /// Called before an epoch's steps, and before the rest of them in a run that resumes.
-    fn before_steps(&self) -> Result<()> {
-        Ok(())
-    }
-    /// A row whose view is to stand in for `row`'s second one.
-    fn partner(&self, _row: usize, _rng: &mut Rng) -> Result<Option<usize>> {
-        Ok(None)
-    }
-    /// A GPU calls this for an epoch's first steps and replays it for the rest, so it may depend on nothing that changes
-    /// within an epoch but tensors, and may read none of those back.
-    fn loss(&self, batch: &Batch) -> Result<Terms>;
-}
 
 /// What a batch is made of.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -142,34 +115,20 @@ impl Trainer<'_> {
             }
             objective.before_steps()?;
             let (order, size) = (self.order(phase, epoch), batch_size.min(rows));
-            let is_whole = size * phase.draw.views() <= encoder.chunk();
-            let mut replay =
-                Replay::new(encoder.device(), is_whole && encoder.is_light() && per_epoch >= FEWEST_REPLAYED);
-            let (mut names, mut losses) = (Vec::new(), Vec::new());
+            let is_replayed = size * phase.draw.views() <= encoder.chunk() && per_epoch >= FEWEST_REPLAYED;
+            let learner =
+                Learner { encoder, objective, optimiser: &optimiser, labels: phase.labels, progress: elapsed };
+            let mut steps = Steps::new(learner, is_replayed && encoder.is_light());
             for (place, batch) in order.chunks(size).enumerate().take(per_epoch).skip(first) {
                 let samples = self.samples(phase, encoder, objective, batch, progress.step)?;
                 progress.step += 1;
-                let mut input = encoder.load(&samples)?;
-                let number = Tensor::new(progress.step as u32, &Device::Cpu)?;
-                let mut changing = vec![BatchLabels::pack(phase.labels, batch, &samples)?, number];
-                changing.extend(input.handle().cloned());
-                losses.push(replay.run(&changing, |changing| {
-                    let labels = &BatchLabels::unpack(phase.labels, &changing[0])?;
-                    input.handle().into_iter().for_each(|handle| *handle = changing[2].clone());
-                    let input = &input;
-                    let (gradients, terms) = step::gradients(encoder, input, |features| {
-                        objective.loss(&Batch { features, labels, input, encoder, progress: elapsed })
-                    })?;
-                    optimiser.step(&gradients, cosine_decay(elapsed), &changing[1])?;
-                    names = terms.names;
-                    Ok(terms.values)
-                })?);
-
+                steps.take(batch, &samples, progress.step)?;
                 let verdict = go_on(self.reporter);
                 let saves = progress.step == total || timer.is_due() || verdict.is_err();
-                if saves || place + 1 == per_epoch || losses.len() == MOST_AHEAD || encoder.device().is_cpu() {
+                if saves || place + 1 == per_epoch || steps.should_report() {
+                    let losses = steps.losses()?;
+                    losses.iter().try_for_each(|terms| progress.history[epoch].add(terms, per_epoch))?;
                     self.reporter.advance(losses.len());
-                    progress.history[epoch].add(&names, losses.drain(..), per_epoch)?;
                 }
                 if saves {
                     checkpoint::save(&file, &state, &progress)?;
@@ -215,21 +174,17 @@ impl Trainer<'_> {
 }
 
 impl Epoch {
-    /// Counts in the terms of some of its `steps`.
-    fn add(&mut self, names: &[&str], losses: impl Iterator<Item = Download>, steps: usize) -> Result<()> {
-        self.terms.resize(names.len(), Default::default());
-        // Waiting for the latest first makes it one wait.
-        let losses = Vec::from_iter(losses).into_iter().rev().map(Download::wait).collect::<Result<Vec<_>, _>>()?;
-        for values in losses.into_iter().rev() {
-            for ((name, value), mean) in names.iter().zip(values).zip(&mut self.terms) {
-                ensure!(
-                    value.is_finite(),
-                    "the {name} loss is not finite in epoch {} of {}: {DIVERGED}",
-                    self.epoch,
-                    self.phase
-                );
-                *mean = (name.to_string(), mean.1 + f64::from(value) / steps as f64);
-            }
+    /// Counts in the terms of one of its `steps`.
+    fn add(&mut self, terms: &[(&str, f32)], steps: usize) -> Result<()> {
+        self.terms.resize(terms.len(), Default::default());
+        for (&(name, value), mean) in terms.iter().zip(&mut self.terms) {
+            ensure!(
+                value.is_finite(),
+                "the {name} loss is not finite in epoch {} of {}: {DIVERGED}",
+                self.epoch,
+                self.phase
+            );
+            *mean = (name.to_string(), mean.1 + f64::from(value) / steps as f64);
         }
         Ok(())
     }

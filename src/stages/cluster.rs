@@ -29,7 +29,6 @@ pub const ASSIGNMENTS: &str = "assignments.parquet";
 pub fn ingredients(settings: &Settings, state: &State) -> Ingredients {
     let keys = ["classes", "seed", "survey.absent", "finetune.method", "cluster."];
     (Ingredients::of("cluster").code(env!("NEWKIND_CLUSTER_CODE")).settings(settings, &keys))
-        .value("device", settings.device.settled().kind())
         .input("extract's result", published(state, Stage::Extract, &[CLS]))
         .input(
             "finetune's result",
@@ -54,12 +53,8 @@ impl Clusters {
         let rows = sample::choose(&path, labels, settings.cluster.rows.settled(), settings.seed)?;
         let (points, of_sample) = (tables::read_embeddings(&path, &rows)?, labels.select(&rows));
         let method = settings.cluster.method.settled();
-        let clustering = method
-            .clusterer()
-            .map(|clusterer| {
-                anyhow::Ok(Clustering { clusterer, count, seed: settings.seed, device: context.device()? })
-            })
-            .transpose()?;
+        let (seed, device) = (settings.seed, context.clustering_device());
+        let clustering = method.clusterer().map(|clusterer| Clustering { clusterer, count, seed, device });
         let metric = clustering.and_then(|clustering| clustering.metric(&points, &of_sample));
         let points = under(metric.as_ref(), points);
         let (clusters, prototypes) = match clustering {

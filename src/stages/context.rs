@@ -113,6 +113,11 @@ impl Context {
         Ok(&self.hardware.open(&self.settings)?.0.device)
     }
 
+    /// Both devices cluster in f32, so a GPU's run can be clustered again where there is none.
+    pub fn clustering_device(&self) -> &Device {
+        self.device().unwrap_or(&Device::Cpu)
+    }
+
     /// None on a CPU.
     pub fn budget(&self) -> Result<Option<Budget>> {
         Ok(self.hardware.open(&self.settings)?.1)

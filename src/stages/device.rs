@@ -57,9 +57,10 @@ pub fn is_gpu_in_sight() -> bool {
 
 /// A step that runs the model or trains.
 pub fn on_device(ingredients: Ingredients, device: DeviceChoice) -> Ingredients {
-    let ingredients = ingredients.value("device", device.kind());
-    let kernels = Digest::of(env!("NEWKIND_CUDA_CODE").as_bytes());
-    if device == DeviceChoice::Cpu { ingredients } else { ingredients.input("the GPU's kernels", kernels) }
+    if device == DeviceChoice::Cpu {
+        return ingredients.value("device", "cpu");
+    }
+    ingredients.value("device", "cuda").input("the GPU's kernels", Digest::of(env!("NEWKIND_CUDA_CODE").as_bytes()))
 }
 
 pub fn check_model(device: DeviceChoice, model: Option<&Architecture>) -> Result<()> {

@@ -49,8 +49,8 @@ pub struct Predicted {
     pub skipped: Vec<(String, String)>,
 }
 
-/// Writes to `out` a category for each row of `settings.source`. Of the other settings only `device` and `memory.gpu` are read: the
-/// preprocessing is the run's own.
+/// Writes to `out` a category for each row of `settings.source`. Of the other settings only `device` and `memory.gpu` are
+/// read: the preprocessing is the run's own.
 pub fn predict(
     run: &Path,
     settings: &Settings,

@@ -54,7 +54,7 @@ fn survey(context: &Context) -> Result<&Survey> {
     let labels = labels(context, &context.readable()?)?;
     context.reporter.note("rehearsing with known classes posing as new ones");
     let (points, labels) = read_sample(context, &labels, 8000.max(30 * labels.known))?;
-    let survey = Survey::new(&points, &labels, context.device()?)?;
+    let survey = Survey::new(&points, &labels, context.clustering_device())?;
     Ok(context.survey.get_or_init(|| survey))
 }
 

@@ -3,12 +3,13 @@
 use serde_json::Value;
 
 use crate::faults::assert_survives_kills;
-use crate::project::{Project, assert_fails, photo};
+use crate::project::{Project, assert_fails, of_stages, photo, succeed};
 
 /// Without the choices that these near-copies leave to rounding: between two equal partitions, and of neighbours.
-const SHORT: &str = "--set sepnet.update=always --set cure.neighbour_share=0 \
-                     --set finetune.first_block=1 --set finetune.views=3 --set finetune.epochs=3 --set finetune.batch_size=8 \
-                     --set cure.tune_epochs=2 --set sepnet.pretrain_epochs=2 --set sepnet.peb_images=4 --set finetune.trial=false";
+const SHORT: &str = "--set sepnet.update=always --set cure.neighbour_share=0 --set finetune.trial=false \
+                     --set finetune.first_block=1 --set finetune.views=3 --set finetune.epochs=3 \
+                     --set finetune.batch_size=8 --set cure.tune_epochs=2 --set sepnet.pretrain_epochs=2 \
+                     --set sepnet.peb_images=4";
 
 fn categories(project: &Project, out: &str) -> Vec<String> {
     project.column(&format!("{out}/assignments.parquet"), "category")
@@ -140,4 +141,14 @@ fn a_gpu_that_is_passed_over_is_explained() {
     project.write("model/config.json", r#"{"num_attention_heads": 4}"#);
     assert!(run(&project, "extract photos --out other --set backbone.model=model").1.contains("a multiple of 8"));
     assert_fails(&mut project.command("extract tiny.toml --set device=cuda"), &["a multiple of 8", "device=cpu"]);
+}
+
+#[test]
+fn a_gpus_run_is_clustered_again_where_there_is_none() {
+    let (project, command) =
+        (Project::with_photos(6), format!("evaluate tiny.toml --out out {SHORT} --set device=cuda"));
+    project.json(&command);
+    let result =
+        succeed(project.command(&format!("{command} --set cluster.method=guided")).env("CUDA_VISIBLE_DEVICES", ""));
+    assert_eq!(of_stages(&result, "outcome"), "fresh fresh computed computed");
 }

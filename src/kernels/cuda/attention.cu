@@ -41,8 +41,9 @@ template <class T, int TOKENS, int HEADS, int HEAD> struct Head {
         for (u32 piece = threadIdx.x; piece < WAVE * 2 * STEPS; piece += blockDim.x) {
             const u32 row = piece / (2 * STEPS), column = piece % (2 * STEPS) * 8;
             const bool exists = first + row < TOKENS && column < HEAD;
-            asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(in_shared(&strips[row / 16].at[row % 16][column])),
-                         "l"(x.start + (exists ? (first + row) * x.pitch + column : 0)), "r"(exists ? 16 : 0) : "memory");
+            const u32 to = in_shared(&strips[row / 16].at[row % 16][column]), bytes = exists ? 16 : 0;
+            const T *from = x.start + (exists ? (first + row) * x.pitch + column : 0);
+            asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes) : "memory");
         }
     }
 
@@ -55,7 +56,8 @@ template <class T, int TOKENS, int HEADS, int HEAD> struct Head {
             asm volatile("cp.async.wait_all;" ::: "memory");
             __syncthreads();
             auto now = buffers[number % 2], next = buffers[1 - number % 2];
-            if (const u32 first = (number + 1) * WAVE; first < TOKENS) fetch(a, first, next[0]), fetch(b, first, next[1]);
+            if (const u32 first = (number + 1) * WAVE; first < TOKENS)
+                fetch(a, first, next[0]), fetch(b, first, next[1]);
             if (16 * warp_number() < TOKENS) visit(now[0], now[1], number * WAVE, strips);
         };
         fetch(a, 0, buffers[0][0]), fetch(b, 0, buffers[0][1]);
@@ -84,7 +86,8 @@ __global__ __launch_bounds__(256) void attention(T *qkv, T *out, f32 *normaliser
     const float2 ends[] = {softmax.finish(0), softmax.finish(1)};
     H::write(H::of(out, 1, 0), sums, ends[0].x, ends[1].x);
     UNROLL for (int half = 0; half < 2; half++)
-        if (normalisers && lane() % 4 == 0 && H::own(half) < TOKENS) H::per_token(normalisers)[H::own(half)] = ends[half].y;
+        if (normalisers && lane() % 4 == 0 && H::own(half) < TOKENS)
+            H::per_token(normalisers)[H::own(half)] = ends[half].y;
 }
 
 // The queries' gradients, and with `KEYS` the keys' and values'. The first leaves in `means` each query's mean slope,
@@ -93,7 +96,8 @@ template <class T, int TOKENS, int HEADS, int HEAD, bool KEYS>
 __global__ __launch_bounds__(256) void attention_backward(T *qkv, T *result, T *gradient, f32 *normalisers, f32 *means,
                                                           T *out, f32 scale) {
     using H = Head<T, TOKENS, HEADS, HEAD>;
-    const typename H::Columns sides[2][2] = {{H::of(qkv, 3, 0), H::of(gradient, 1, 0)}, {H::of(qkv, 3, 1), H::of(qkv, 3, 2)}};
+    const typename H::Columns sides[2][2] = {{H::of(qkv, 3, 0), H::of(gradient, 1, 0)},
+                                             {H::of(qkv, 3, 1), H::of(qkv, 3, 2)}};
     normalisers = H::per_token(normalisers), means = H::per_token(means);
     uint4 own_scorers[H::STEPS], own_slopes[H::STEPS];
     H::read(sides[KEYS][0], own_scorers), H::read(sides[KEYS][1], own_slopes);

@@ -35,7 +35,7 @@ impl Launch {
 /// A kernel's PTX, and what that calls it.
 pub type Compiled = (String, String);
 
-/// Keeps kernels between runs, since each takes a tenth of a second or more to compile.
+/// Keeps kernels between runs, since compiling the seventy that a run uses takes seconds.
 pub trait KernelCache: Send + Sync {
     /// The kernel that is made of all that `recipe` says, from `compile` if it is not at hand.
     fn obtain(&self, recipe: &str, compile: &dyn Fn() -> anyhow::Result<Compiled>) -> anyhow::Result<Compiled>;

@@ -67,7 +67,8 @@ struct RunningSoftmax {
     // Turns `scale` times the scores into weights, and shrinks the `sums` so far to match.
     template <int SQUARES, int STEPS> INLINE void weigh(f32 (*scores)[8], f32 scale, f32 (*sums)[8]) {
         f32 highest[2] = {-INFINITE, -INFINITE}, shrink[2];
-        UNROLL for (int i = 0; i < 8 * SQUARES; i++) highest[half_of(i)] = fmaxf(highest[half_of(i)], scores[i / 8][i % 8]);
+        UNROLL for (int i = 0; i < 8 * SQUARES; i++)
+            highest[half_of(i)] = fmaxf(highest[half_of(i)], scores[i / 8][i % 8]);
         UNROLL for (int half = 0; half < 2; half++) {
             const f32 next = fmaxf(top[half], scale * max_of_lanes<4>(highest[half]));
             shrink[half] = two_to(top[half] - next), top[half] = next, total[half] *= shrink[half];

@@ -30,7 +30,9 @@ __global__ void layer_norm_backward(const In *x, const f32 *gain, const float2 *
     }
     const f32 flat = row.mean([&](int step, int i) { return slope.at[step][i]; });
     const f32 along = row.mean([&](int step, int i) { return slope.at[step][i] * row.at[step][i]; });
-    row.each([&](int step, int i) { row.at[step][i] = (slope.at[step][i] - flat - along * row.at[step][i]) * inverse; });
+    row.each([&](int step, int i) {
+        row.at[step][i] = (slope.at[step][i] - flat - along * row.at[step][i]) * inverse;
+    });
     if (residual) {
         const Row<WIDTH> other(residual, number);
         row.each([&](int step, int i) { row.at[step][i] += other.at[step][i]; });

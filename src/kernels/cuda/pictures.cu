@@ -41,11 +41,13 @@ __global__ void cut_patches(const Picture *pictures, const f32 *colours, Out *ou
     const Picture picture = pictures[blockIdx.z];
     const Span across = picture.x, down = picture.y;
     const u8 *pixels = (const u8 *)pictures + picture.offset;
-    const u32 left = blockIdx.x * SIDE, x = left + threadIdx.x % SIDE, row = threadIdx.x / SIDE, y = blockIdx.y * SIDE + row;
+    const u32 left = blockIdx.x * SIDE, x = left + threadIdx.x % SIDE;
+    const u32 row = threadIdx.x / SIDE, y = blockIdx.y * SIDE + row;
 
     const int first = across.first(left), end = across.end(left + SIDE - 1);
     for (int column = first + threadIdx.x % SIDE; column < end && down.shows(y); column += SIDE)
-        columns[row][column - first] = down.resample(y, [&](int tap) { return pixels + 3 * (tap * across.size + column); });
+        columns[row][column - first] =
+            down.resample(y, [&](int tap) { return pixels + 3 * (tap * across.size + column); });
     __syncthreads();
     if (x >= SIZE || y >= SIZE) return;
     f32 levels[] = {colours[0], colours[1], colours[2]};
@@ -53,7 +55,8 @@ __global__ void cut_patches(const Picture *pictures, const f32 *colours, Out *ou
         const uchar4 pixel = across.resample(x, [&](int tap) { return (const u8 *)&columns[row][tap - first]; });
         levels[0] = pixel.x, levels[1] = pixel.y, levels[2] = pixel.z;
     }
-    const u32 place = picture.mirrored ? SIZE - 1 - x : x, patch = (blockIdx.z * GRID + y / PATCH) * GRID + place / PATCH;
+    const u32 place = picture.mirrored ? SIZE - 1 - x : x;
+    const u32 patch = (blockIdx.z * GRID + y / PATCH) * GRID + place / PATCH;
     UNROLL for (int c = 0; c < 3; c++) {
         const f32 value = levels[c] * colours[3 + c] + colours[6 + c];
         store<1>(out + ((u64(patch) * PATCH + y % PATCH) * PATCH + place % PATCH) * 3 + c, &value);

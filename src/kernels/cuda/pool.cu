@@ -5,7 +5,8 @@
 
 template <int WARPS> INLINE void sum_of_warps(f32 *x) {
     __shared__ float4 partial[WARPS][2][32];
-    UNROLL for (int i = 0; i < 8; i += 4) partial[threadIdx.x / 32][i / 4][lane()] = {x[i], x[i + 1], x[i + 2], x[i + 3]};
+    UNROLL for (int i = 0; i < 8; i += 4)
+        partial[threadIdx.x / 32][i / 4][lane()] = {x[i], x[i + 1], x[i + 2], x[i + 3]};
     __syncthreads();
     UNROLL for (int i = 0; i < 8; i++) x[i] = 0;
     UNROLL for (int warp = 0; warp < WARPS; warp++) UNROLL for (int i = 0; i < 8; i += 4) {
@@ -36,7 +37,8 @@ __global__ __launch_bounds__(32 * WARPS) void pool(const R *records, const f32 *
     // Each vector is scaled by its size, so that even a faint gradient fits in f16.
     f32 values[STEPS][8] = {}, totals[8] = {}, *sizes = totals, *means = totals + 2;
     own_pairs([&](u64 at, int step, int i) {
-        const float2 pair = *(const float2 *)(vectors + at), other = BACKWARD ? *(const float2 *)(result + at) : float2{};
+        const float2 pair = *(const float2 *)(vectors + at);
+        const float2 other = BACKWARD ? *(const float2 *)(result + at) : float2{};
         values[step][i] = pair.x, values[step][i + 1] = pair.y;
         sizes[half_of(i)] += fabsf(pair.x) + fabsf(pair.y), means[half_of(i)] += pair.x * other.x + pair.y * other.y;
     });

@@ -17,7 +17,8 @@ __global__ void encode(const In *x, u8 *records, u32 record_bytes, u32 images, f
     row.steps([&](int step, u32 column) {
         const f32 inverse = 127 / fmaxf(largest[step], 1e-30f);
         u32 steps[2] = {};
-        UNROLL for (int i = 0; i < 8; i++) steps[i / 4] |= (__float2int_rn(row.at[step][i] * inverse) & 255) << i % 4 * 8;
+        UNROLL for (int i = 0; i < 8; i++)
+            steps[i / 4] |= (__float2int_rn(row.at[step][i] * inverse) & 255) << i % 4 * 8;
         *(uint2 *)record.values(token, column) = {steps[0], steps[1]};
         if (column % 32 == 0) record.scale(token, column) = largest[step] / 127;
     });

@@ -23,12 +23,16 @@ template <bool LOG> struct Softmax {
         top = max_of_lanes(top);
         const f32 total = row.sum([&](u64 at) { return expf((x[at] - top) * scale); });
         const f32 normaliser = logf(total);
-        row.each([&](u64 at) { y[at] = LOG ? (x[at] - top) * scale - normaliser : expf((x[at] - top) * scale) / total; });
+        row.each([&](u64 at) {
+            y[at] = LOG ? (x[at] - top) * scale - normaliser : expf((x[at] - top) * scale) / total;
+        });
     }
 
     static void backward(Line row, const f32 *, f32 scale, const f32 *y, const f32 *slope, f32 *out) {
         const f32 total = row.sum([&](u64 at) { return LOG ? slope[at] : slope[at] * y[at]; });
-        row.each([&](u64 at) { out[at] = scale * (LOG ? slope[at] - expf(y[at]) * total : y[at] * (slope[at] - total)); });
+        row.each([&](u64 at) {
+            out[at] = scale * (LOG ? slope[at] - expf(y[at]) * total : y[at] * (slope[at] - total));
+        });
     }
 };
 

@@ -6,9 +6,9 @@ use super::losses::{alignment, contrastive_alignment, cross_entropy, energy_pena
 use crate::cluster::{Labels, centroids};
 use crate::config::{self, Alignment, PrototypeStart, Settings};
 use crate::kernels::{dots, seeded, unit};
+use crate::methods::Objective;
 use crate::methods::layers::{Projection, START_LENGTH, random_prototypes};
 use crate::methods::optimiser::Parameter;
-use crate::methods::trainer::Objective;
 use crate::methods::{Batch, Encoder, Terms};
 
 pub struct StageOne<'a> {

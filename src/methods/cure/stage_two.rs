@@ -14,11 +14,11 @@ use crate::cluster::{
 };
 use crate::config::{Settings, Simgcd};
 use crate::kernels::{Rng, dots, seeded, unit};
+use crate::methods::Objective;
 use crate::methods::layers::Projection;
 use crate::methods::losses::{bar_absent, warmed};
 use crate::methods::optimiser::Parameter;
 use crate::methods::simgcd::contrastive_terms;
-use crate::methods::trainer::Objective;
 use crate::methods::{Batch, Encoder, Terms};
 
 /// C2P is given at least this many rows for each class.

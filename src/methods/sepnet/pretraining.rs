@@ -5,9 +5,9 @@ use anyhow::Result;
 use super::losses::multi_task_pretraining;
 use crate::config::Settings;
 use crate::kernels::seeded;
+use crate::methods::Objective;
 use crate::methods::layers::Projection;
 use crate::methods::optimiser::Parameter;
-use crate::methods::trainer::Objective;
 use crate::methods::{Batch, Encoder, Terms};
 
 pub struct Pretraining {

@@ -10,9 +10,9 @@ use super::losses::{cross_entropy, log_distribution, patch_entropy_balance, prot
 use crate::cluster::{Labels, Rows, centroids};
 use crate::config::{Balanced, PrototypeUpdate, Settings};
 use crate::kernels::{Linear, NOBODY, dots, replace_rows, select_rows, values};
+use crate::methods::Objective;
 use crate::methods::losses::keys;
 use crate::methods::optimiser::Parameter;
-use crate::methods::trainer::Objective;
 use crate::methods::{Batch, Encoder, Terms};
 
 pub struct Prototypical<'a> {

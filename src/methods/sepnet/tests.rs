@@ -6,8 +6,8 @@ use super::*;
 use crate::cluster::testing::blobs;
 use crate::cluster::{Labels, Rows};
 use crate::kernels::unit;
+use crate::methods::Objective;
 use crate::methods::testing::*;
-use crate::methods::trainer::Objective;
 use crate::methods::{Adapter, Batch, Encoder};
 
 #[test]
