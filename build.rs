@@ -9,32 +9,24 @@ const STEPS: [(&str, &[&str]); 5] = [
     (
         "FINETUNE",
         &[
+            "pipeline/finetune.rs",
+            "pipeline/survey.rs",
+            "discover",
             "methods",
+            "survey",
+            "tokens",
             "vit",
             "cluster",
+            "dataset/view.rs",
             "kernels",
-            "stages/finetune.rs",
-            "stages/backbones.rs",
-            "tokens",
-            "stages/trial.rs",
-            "stages/sample.rs",
-            "stages/survey.rs",
         ],
     ),
     (
         "CLUSTER",
-        &[
-            "cluster",
-            "kernels",
-            "stages/cluster.rs",
-            "stages/categories.rs",
-            "stages/model.rs",
-            "stages/sample.rs",
-            "stages/survey.rs",
-        ],
+        &["pipeline/cluster.rs", "pipeline/survey.rs", "pipeline/files.rs", "discover", "survey", "cluster", "kernels"],
     ),
-    ("EVALUATE", &["metrics", "cluster/matching.rs", "stages/evaluate.rs", "stages/classifier.rs"]),
-    ("REPORT", &["report", "cluster/neighbours.rs", "stages/report.rs"]),
+    ("EVALUATE", &["pipeline/evaluate.rs", "pipeline/classify.rs", "metrics", "cluster/matching.rs"]),
+    ("REPORT", &["pipeline/report.rs", "report", "cluster/neighbours.rs"]),
 ];
 
 fn main() -> Result<(), Box<dyn Error>> {

@@ -2,33 +2,27 @@
 
 use std::time::{Duration, Instant};
 
+use crate::error::require;
+
 /// Receives a run's messages. One task runs at a time: `begin` ends the one before.
 pub trait Reporter: Send + Sync {
+    /// Says something that a person should know.
     fn note(&self, _message: &str) {}
     /// Starts a task of `total` units, of which an earlier run did `done`.
     fn begin(&self, _task: &str, _done: usize, _total: usize) {}
+    /// So many more units of the task are done.
     fn advance(&self, _units: usize) {}
+    /// Ends the task, if there is one.
     fn end(&self) {}
-    /// Asked between units of work. On true the run saves and ends with [`Stopped`].
+    /// Asked between units of work. On true the run saves and ends with [`ErrorKind::Stopped`](crate::ErrorKind::Stopped).
     fn should_stop(&self) -> bool {
         false
     }
 }
 
-/// The error of a run that its [`Reporter`] asked to stop.
-#[derive(Debug)]
-pub struct Stopped;
-
-impl std::fmt::Display for Stopped {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str("stopped; the work so far is saved, and the same command goes on from there")
-    }
-}
-
-impl std::error::Error for Stopped {}
-
-pub(crate) fn go_on(reporter: &dyn Reporter) -> Result<(), Stopped> {
-    if reporter.should_stop() { Err(Stopped) } else { Ok(()) }
+pub(crate) fn go_on(reporter: &dyn Reporter) -> anyhow::Result<()> {
+    require!(!reporter.should_stop(), Stopped, "stopped");
+    Ok(())
 }
 
 /// A reporter that drops everything.

@@ -3,10 +3,14 @@
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::{Args, Parser, Subcommand};
-use newkind::config::ByteSize;
-use newkind::{Settings, Shard, Stage, Sweep, default_output};
+
+use crate::commands::{Shard, Sweep, default_output};
+use crate::config::ByteSize;
+use crate::error::Error;
+use crate::pipeline::Stage;
+use crate::plan::Settings;
 
 /// Names unlabelled images after known classes, or groups them into new categories.
 #[derive(Parser)]
@@ -112,7 +116,7 @@ pub struct Work {
     #[command(flatten)]
     pub target: Target,
     /// Compute a stage again although it is cached
-    #[arg(long, value_name = "STAGE", value_delimiter = ',', value_parser = stage)]
+    #[arg(long, value_name = "STAGE", value_delimiter = ',')]
     pub force: Vec<Stage>,
     /// First check that N shards of extract have left no image out
     #[arg(long, value_name = "N")]
@@ -152,28 +156,24 @@ impl SweepArguments {
     }
 }
 
-#[derive(Args)]
+/// A source or a pipeline with some overrides, as the command takes them.
+#[derive(Args, Clone, Debug, Default)]
 pub struct Target {
     /// A folder of images, a Parquet table, or a pipeline (.toml)
     #[arg(value_name = "SOURCE|PIPELINE", required_unless_present = "data")]
-    input: Option<PathBuf>,
+    pub input: Option<PathBuf>,
     /// The source, in place of the pipeline's
     #[arg(long, value_name = "SOURCE")]
-    data: Option<PathBuf>,
+    pub data: Option<PathBuf>,
     /// A CSV, JSON Lines or Parquet file with the columns file_name and label, in place of folder names
     #[arg(long, value_name = "FILE")]
-    labels: Option<PathBuf>,
+    pub labels: Option<PathBuf>,
     /// The output folder [default: runs/NAME, with the overrides in the name]
     #[arg(long, value_name = "FOLDER")]
-    out: Option<PathBuf>,
+    pub out: Option<PathBuf>,
     /// Override a setting, as in classes=12
     #[arg(long, value_name = "KEY=VALUE")]
-    set: Vec<String>,
-}
-
-fn stage(name: &str) -> Result<Stage, String> {
-    let names = || format!("expected one of {}", Stage::ALL.map(Stage::name).join(", "));
-    Stage::ALL.into_iter().find(|stage| stage.name() == name).ok_or_else(names)
+    pub set: Vec<String>,
 }
 
 /// `pipelines/cure/cub.toml` is `cure-cub`, a run's `settings.toml` is named for its folder, and `.` for itself.
@@ -193,7 +193,7 @@ fn name_of(path: &Path) -> String {
 
 impl Target {
     fn settings_and_name(&self) -> Result<(Settings, String)> {
-        let input = self.input.as_ref().or(self.data.as_ref()).expect("clap requires one of the two");
+        let input = self.input.as_ref().or(self.data.as_ref()).context("there is no source")?;
         let is_pipeline = input.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml"));
         anyhow::ensure!(
             is_pipeline || self.input.is_none() || self.data.is_none(),
@@ -214,7 +214,8 @@ impl Target {
         ))
     }
 
-    pub fn resolve(&self) -> Result<(Settings, PathBuf)> {
+    /// The settings, and the output folder.
+    pub fn resolve(&self) -> Result<(Settings, PathBuf), Error> {
         let (settings, name) = self.settings_and_name()?;
         let out = self.out.clone().unwrap_or_else(|| default_output(&name, &self.set, &settings.source.path));
         Ok((settings, out))
@@ -222,7 +223,7 @@ impl Target {
 
     /// An output folder stands for its own settings. Overrides that have not been run are compared with the run
     /// that lacks the last of them.
-    pub fn resolve_for_status(mut self) -> Result<(Settings, PathBuf)> {
+    pub(super) fn resolve_for_status(mut self) -> Result<(Settings, PathBuf)> {
         if let Some(folder) = self.input.take_if(|input| input.join("settings.toml").is_file()) {
             (self.input, self.out) = (Some(folder.join("settings.toml")), Some(folder));
         }

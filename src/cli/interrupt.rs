@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 pub const EXIT_CODE: u8 = 130;
+pub const SAVED: &str = "stopped; the work so far is saved, and the same command goes on from there";
 /// Extraction and training stop and save within this. A clustering cannot be saved halfway, and is not waited for.
 const PATIENCE: Duration = Duration::from_secs(5);
 

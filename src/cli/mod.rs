@@ -5,39 +5,60 @@ mod interrupt;
 mod print;
 mod progress;
 
+use std::ffi::OsString;
 use std::io::{self, Write};
-use std::process::ExitCode;
+use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser};
-use newkind::config::{Auto, ByteSize};
-use newkind::{Cache, ExportAs, Reporter, Run, Settings, Share, Stage, Stopped};
 use serde::Serialize;
 
+use crate::commands::{self, ExportAs, Share};
+use crate::config::{Auto, ByteSize};
+use crate::error::{Error, ErrorKind};
+use crate::pipeline::{Run, Stage};
+use crate::plan::Settings;
+use crate::progress::Reporter;
+use crate::store::Cache;
+pub use arguments::Target;
 use arguments::{Arguments, Command};
 use progress::Terminal;
 
-pub fn main() -> ExitCode {
-    let arguments = Arguments::parse();
+/// Runs the `newkind` command, and returns its exit code. `program` is the file that starts it, which Slurm's jobs are
+/// to run. Unlike the rest of the library, it takes the process over: its signals, its allocator and its environment.
+///
+/// # Safety
+/// No other thread may be running.
+pub unsafe fn command(program: &Path, arguments: impl IntoIterator<Item = OsString>) -> u8 {
+    const CANDLE_SPIN: &str = "CANDLE_BARRIER_POOL_SPIN_LIMIT";
+    if std::env::var_os(CANDLE_SPIN).is_none() {
+        // candle's idle threads spin on the cores that our kernels want, which slows a training step by an eighth.
+        // SAFETY: there is no other thread.
+        unsafe { std::env::set_var(CANDLE_SPIN, "500") };
+    }
+    // glibc otherwise returns each layer's activations to the system, and faulting them in again costs a fifth.
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: mallopt only sets the allocator's thresholds.
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 32 << 20);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 512 << 20);
+        libc::mallopt(libc::M_TOP_PAD, 64 << 20);
+    }
+    let arguments = Arguments::parse_from(arguments);
     let reporter: Arc<dyn Reporter> = Arc::new(Terminal::new(arguments.quiet));
     interrupt::listen();
-    match dispatch(arguments, reporter.clone()) {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) if error.is::<Stopped>() => {
-            reporter.end();
-            let _ = writeln!(io::stderr(), "{Stopped}");
-            ExitCode::from(interrupt::EXIT_CODE)
-        }
-        Err(error) => {
-            reporter.end();
-            let _ = writeln!(io::stderr(), "{}", print::error(&error));
-            ExitCode::FAILURE
-        }
-    }
+    let Err(error) = dispatch(arguments, program, reporter.clone()).map_err(Error::from) else { return 0 };
+    reporter.end();
+    let (message, code) = match error.kind() {
+        ErrorKind::Stopped => (interrupt::SAVED.into(), interrupt::EXIT_CODE),
+        _ => (print::error(&error.into()), 1),
+    };
+    let _ = writeln!(io::stderr(), "{message}");
+    code
 }
 
-fn dispatch(Arguments { command, json, .. }: Arguments, reporter: Arc<dyn Reporter>) -> Result<()> {
+fn dispatch(Arguments { command, json, .. }: Arguments, own: &Path, reporter: Arc<dyn Reporter>) -> Result<()> {
     let (last, work) = match command {
         Command::Extract { work, shard: None } => (Stage::Extract, work),
         Command::Extract { work, shard: Some(shard) } => {
@@ -50,12 +71,19 @@ fn dispatch(Arguments { command, json, .. }: Arguments, reporter: Arc<dyn Report
         }
         Command::Sweep(arguments) => {
             let (settings, plan, out) = arguments.resolve()?;
-            return show(json, &newkind::sweep(&settings, &plan, &out, &Cache::from_env()?, reporter)?, print::swept);
+            return show(json, &commands::sweep(&settings, &plan, &out, &Cache::from_env()?, reporter)?, print::swept);
         }
         Command::Submit { target, shards, program, options } => {
-            let ((settings, out), program) = (target.resolve()?, program.map_or_else(std::env::current_exe, Ok)?);
-            let submitted =
-                newkind::submit(settings, &out, shards.get(), (&program, &options), Cache::from_env()?, reporter)?;
+            let ((settings, out), program) = (target.resolve()?, program.unwrap_or(own.into()));
+            let submitted = commands::submit(
+                settings,
+                &out,
+                shards.get(),
+                [&program, own],
+                &options,
+                Cache::from_env()?,
+                reporter,
+            )?;
             return show(json, &submitted, print::submitted);
         }
         Command::Finetune(work) => (Stage::Finetune, work),
@@ -77,14 +105,14 @@ fn dispatch(Arguments { command, json, .. }: Arguments, reporter: Arc<dyn Report
             }
             return show(
                 json,
-                &newkind::predict(&run, &settings, &out, share, &Cache::from_env()?, &*reporter)?,
+                &commands::predict_share(&run, settings, &out, share, Cache::from_env()?, reporter)?,
                 print::predicted,
             );
         }
         Command::Export { run, csv, folder, copy } => {
             let folder = folder.map(|folder| (if copy { ExportAs::Copies } else { ExportAs::Links }, folder));
             let (form, out) = folder.or(csv.map(|file| (ExportAs::Csv, file))).expect("clap requires one of the two");
-            return show(json, &newkind::export(&run, form, &out, &Cache::from_env()?, &*reporter)?, print::exported);
+            return show(json, &commands::export(&run, form, &out, &Cache::from_env()?, &*reporter)?, print::exported);
         }
         Command::Completions { shell } => {
             let mut script = Vec::new();

@@ -1,8 +1,11 @@
 //! Results and errors as text for people.
 
-use newkind::config::{ByteSize, spelling};
-use newkind::metrics::Scores;
-use newkind::{Exported, Extracted, Found, Freed, Predicted, Stage, Status, Submitted, Summary, Swept};
+use crate::commands::{Exported, Extracted, Predicted, Status, Submitted, Swept};
+use crate::config::{ByteSize, spelling};
+use crate::discover::Found;
+use crate::metrics::Scores;
+use crate::pipeline::{Stage, Summary};
+use crate::store::Freed;
 
 const MOST_SHOWN: usize = 12;
 

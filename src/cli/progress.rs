@@ -5,9 +5,9 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use indicatif::{HumanDuration, ProgressBar, ProgressStyle};
-use newkind::Reporter;
 
 use super::print::plain;
+use crate::progress::Reporter;
 
 const LOG_EVERY: Duration = Duration::from_secs(30);
 

@@ -17,6 +17,11 @@ pub fn neighbour_count(rows: usize, classes: usize) -> usize {
     (rows / classes / 3).clamp(1, NEIGHBOURS)
 }
 
+/// Each row's nearest others, for points in about so many `classes`.
+pub fn guiding_neighbours(points: &Rows, labels: &Labels, classes: usize, device: &Device) -> Result<Vec<Vec<usize>>> {
+    distinct_neighbours(points, labels, neighbour_count(points.len(), classes), device)
+}
+
 /// What can be worked out before the count is certain.
 pub struct Guide {
     pub neighbours: Vec<Vec<usize>>,
@@ -28,7 +33,10 @@ pub struct Guide {
 impl Guide {
     /// `points` have length 1.
     pub fn new(points: &Rows, labels: &Labels, likely_count: usize, device: &Device) -> Result<Self> {
-        let neighbours = distinct_neighbours(points, labels, neighbour_count(points.len(), likely_count), device)?;
+        Self::among(guiding_neighbours(points, labels, likely_count, device)?, points, labels, device)
+    }
+
+    pub fn among(neighbours: Vec<Vec<usize>>, points: &Rows, labels: &Labels, device: &Device) -> Result<Self> {
         let smoothed = Rows::build(points.len(), points.width, |row, point| {
             let others = &neighbours[row];
             let weight = PULL * (others.len() as f32 / NEIGHBOURS as f32).sqrt() / others.len() as f32;

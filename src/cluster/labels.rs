@@ -1,9 +1,11 @@
 //! The labels of some rows, as numbers.
 
+use std::collections::BTreeSet;
+
 use rand::seq::SliceRandom;
 
 use super::Table;
-use crate::kernels::Rng;
+use crate::kernels::{Rng, seeded};
 
 /// Which known class, if any, each row is labelled with.
 #[derive(Clone, Debug)]
@@ -18,6 +20,13 @@ pub struct Labels {
 impl Labels {
     pub fn new(of_row: Vec<Option<usize>>, known: usize) -> Self {
         Self { of_row, known, absent: Vec::new() }
+    }
+
+    /// From each row's class name, with the known classes' names in sorted order.
+    pub fn named<'a>(of_rows: impl Iterator<Item = Option<&'a str>> + Clone) -> (Self, Vec<String>) {
+        let names = Vec::from_iter(of_rows.clone().flatten().collect::<BTreeSet<_>>());
+        let of_row = of_rows.map(|label| names.binary_search(&label?).ok()).collect();
+        (Self::new(of_row, names.len()), names.into_iter().map(String::from).collect())
     }
 
     pub fn select(&self, rows: &[usize]) -> Self {
@@ -54,7 +63,7 @@ impl Labels {
 
     /// All rows in a drawn order, such that any first part is a fair sample, except that each class's first `floor`
     /// labelled rows come before all others.
-    pub fn drawn_order(&self, floor: usize, rng: &mut Rng) -> Vec<usize> {
+    fn drawn_order(&self, floor: usize, rng: &mut Rng) -> Vec<usize> {
         let (mut rows, mut seen) = ((0..self.of_row.len()).collect::<Vec<_>>(), vec![0; self.known]);
         rows.shuffle(rng);
         let mut is_early = |class: usize| {
@@ -64,6 +73,11 @@ impl Labels {
         let (early, late): (Vec<usize>, _) =
             rows.into_iter().partition(|&row| self.of_row[row].is_some_and(&mut is_early));
         [early, late].concat()
+    }
+
+    /// All rows in the order in which a sample of `size` takes them.
+    pub fn drawn(&self, size: usize, seed: u32) -> Vec<usize> {
+        self.drawn_order(self.floor(size), &mut seeded(seed, "sample"))
     }
 
     /// How many of each class's labelled rows a sample of `count` keeps, if it has them.
@@ -92,14 +106,14 @@ impl Labels {
     }
 
     /// For each of `count` clusters, the class of a labelled row in it.
-    pub(super) fn in_clusters(&self, clusters: &[usize], count: usize) -> Vec<Option<usize>> {
+    pub fn in_clusters(&self, clusters: &[usize], count: usize) -> Vec<Option<usize>> {
         let mut classes = vec![None; count];
         self.labelled().for_each(|(row, class)| classes[clusters[row]] = Some(class));
         classes
     }
 
     /// How many labelled rows of each class are in each cluster.
-    pub(super) fn against(&self, clusters: &[usize], count: usize) -> Table {
+    pub fn against(&self, clusters: &[usize], count: usize) -> Table {
         Table::count(self.known, count, self.labelled().map(|(row, class)| (class, clusters[row])))
     }
 }

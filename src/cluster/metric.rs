@@ -17,6 +17,7 @@ const SHRINKAGE: f32 = 0.5;
 const FEW_ROWS: f32 = 20.0;
 
 /// Centres points, maps them linearly and scales them to length 1.
+#[derive(Clone)]
 pub struct Metric {
     pub mean: Vec<f32>,
     /// A row for each input value.

@@ -2,30 +2,27 @@
 
 mod gmm;
 mod guided;
-mod kmeans;
+pub mod kmeans;
 mod labels;
 mod matching;
 mod metric;
-mod neighbours;
+pub mod neighbours;
 mod pockets;
 mod products;
 mod prototypes;
 mod spectral;
-pub mod survey;
 pub mod ward;
 
 use anyhow::{Result, ensure};
 use candle_core::Device;
 
-pub(crate) use guided::neighbour_count;
+pub use guided::{Guide, guiding_neighbours, neighbour_count};
 pub use labels::Labels;
 pub use matching::{Table, best_matching};
 pub use metric::Metric;
-pub use neighbours::nearest_neighbours;
-pub(crate) use neighbours::{ON_CPU, distinct_neighbours};
-pub(crate) use products::map_products;
-pub(crate) use prototypes::ordered_centroids;
-pub use prototypes::{Choice, centroids, choose_prototypes, clusters_to_prototypes, known_first, nearest_prototypes};
+pub use neighbours::{ON_CPU, distinct_neighbours, nearest_neighbours};
+pub use products::map_products;
+pub use prototypes::{Choice, centroids, choose_prototypes, known_first, nearest_prototypes, ordered_centroids};
 
 use crate::config::Clusterer;
 pub use crate::kernels::Rows;
@@ -50,19 +47,29 @@ impl Clustering<'_> {
     /// Each row's cluster, below `count`. An absent class's labelled rows are a cluster by themselves, and of the
     /// others none is empty. Only the guided and the semi-supervised clusterers read the other labels.
     pub fn partition(self, points: &Rows, labels: &Labels) -> Result<Vec<usize>> {
+        self.partition_among(None, points, labels)
+    }
+
+    /// The same. The rows' [`guiding_neighbours`], if they are at hand, spare a search where no class is absent.
+    pub fn partition_among(
+        self,
+        neighbours: Option<Vec<Vec<usize>>>,
+        points: &Rows,
+        labels: &Labels,
+    ) -> Result<Vec<usize>> {
         let (rows, present) = labels.present();
         let count = self.count.saturating_sub(labels.absent.len());
         if rows.len() == points.len() {
-            return Self { count, ..self }.partition_all(points, &present);
+            return Self { count, ..self }.partition_all(neighbours.filter(|_| count == self.count), points, &present);
         }
         let own = |class: usize| count + labels.absent.partition_point(|&absent| absent < class);
         let mut clusters: Vec<usize> = labels.of_row.iter().map(|class| class.map_or(0, own)).collect();
-        let found = Self { count, ..self }.partition_all(&points.select(&rows), &present)?;
+        let found = Self { count, ..self }.partition_all(None, &points.select(&rows), &present)?;
         rows.into_iter().zip(found).for_each(|(row, cluster)| clusters[row] = cluster);
         Ok(clusters)
     }
 
-    fn partition_all(self, points: &Rows, labels: &Labels) -> Result<Vec<usize>> {
+    fn partition_all(self, neighbours: Option<Vec<Vec<usize>>>, points: &Rows, labels: &Labels) -> Result<Vec<usize>> {
         let (count, device, rng) = (self.count, self.device, &mut seeded(self.seed, "clustering"));
         ensure!(
             (labels.known.max(1)..=points.len()).contains(&count),
@@ -72,7 +79,10 @@ impl Clustering<'_> {
         );
         ensure!(points.is_finite(), "cannot cluster values that are not finite");
         let mut clusters = match self.clusterer {
-            Clusterer::Guided => guided::Guide::new(points, labels, count, device)?.partition(points, labels, count)?,
+            Clusterer::Guided => {
+                let neighbours = neighbours.map_or_else(|| guiding_neighbours(points, labels, count, device), Ok)?;
+                Guide::among(neighbours, points, labels, device)?.partition(points, labels, count)?
+            }
             Clusterer::Ward => ward::Tree::build(points, device)?.cut(count),
             Clusterer::SemiWard => ward::Tree::from_classes(points, labels, device)?.cut(count),
             Clusterer::Kmeans => kmeans::kmeans(points, None, count, rng, device)?.clusters,

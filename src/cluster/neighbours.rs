@@ -234,13 +234,13 @@ pub fn distinct_neighbours(points: &Rows, labels: &Labels, k: usize, device: &De
 }
 
 /// Half of the squared distance under which two rows are near-copies.
-pub(super) fn copy_cost(points: &Rows, labels: &Labels) -> f32 {
+pub fn copy_cost(points: &Rows, labels: &Labels) -> f32 {
     const SHARE_OF_VARIANCE: f32 = 0.15;
     let (residuals, freedom) = residuals(points, labels);
     SHARE_OF_VARIANCE * residuals.iter().map(squared_length).sum::<f32>() / freedom.max(1) as f32
 }
 
-pub(super) fn neighbours_beyond(points: &Rows, k: usize, least: f32, device: &Device) -> Result<Vec<Vec<usize>>> {
+pub fn neighbours_beyond(points: &Rows, k: usize, least: f32, device: &Device) -> Result<Vec<Vec<usize>>> {
     let field = Field::new(points.len(), points.mean(), device, |i| (points.row(i), 1.0))?;
     let lists = Field { least, ..field }.search(&Vec::from_iter(0..points.len()), k)?;
     Ok(lists.into_iter().map(|list| list.iter().map(|other| other.index as usize).collect()).collect())

@@ -5,7 +5,7 @@ use rayon::prelude::*;
 
 use super::neighbours::argmin;
 use super::products::map_products;
-use super::{Clustering, Labels, Rows, best_matching};
+use super::{Labels, Rows, best_matching};
 use crate::kernels::product;
 
 /// The temperature that turns cosines to prototypes into probabilities, as in training.
@@ -37,13 +37,6 @@ pub fn known_first(points: &Rows, labels: &Labels, clusters: &[usize], prototype
     let unmatched: Vec<usize> = (0..prototypes.len()).filter(|cluster| !order.contains(cluster)).collect();
     order.extend(unmatched);
     Ok(order)
-}
-
-/// CURE's C2P: the clusters' centroids, with known class `i` in row `i`.
-pub fn clusters_to_prototypes(clustering: Clustering, points: &Rows, labels: &Labels) -> Result<Rows> {
-    let measured = clustering.metric(points, labels).map(|metric| metric.apply(points));
-    let clusters = clustering.partition(measured.as_ref().unwrap_or(points), labels)?;
-    ordered_centroids(points, labels, &clusters, clustering.count)
 }
 
 /// The centroids of `count` clusters, with known class `i` in row `i`.
@@ -86,19 +79,15 @@ pub fn choose_prototypes(
 mod tests {
     use super::*;
     use crate::cluster::testing::blobs;
-    use crate::config::Clusterer;
 
     #[test]
     fn known_classes_keep_their_index() {
         let points = blobs(5, 20, 16, 0.1);
         // Blobs 3 and 1 are the known classes 0 and 1.
         let of_row = (0..100).map(|row| [3, 1].iter().position(|&blob| row < 50 && blob == row % 5)).collect();
-        let prototypes = clusters_to_prototypes(
-            Clustering { clusterer: Clusterer::Ward, count: 5, seed: 0, device: &candle_core::Device::Cpu },
-            &points,
-            &Labels::new(of_row, 2),
-        )
-        .unwrap();
+        let prototypes =
+            ordered_centroids(&points, &Labels::new(of_row, 2), &Vec::from_iter((0..100).map(|row| row % 5)), 5)
+                .unwrap();
         let chosen = nearest_prototypes(&points, &prototypes);
         assert_eq!((chosen[3].prototype, chosen[1].prototype), (0, 1));
         assert!(

@@ -1,47 +1,19 @@
-//! Typed settings: their defaults, and how a pipeline file and `--set` override them.
+//! The sections of the settings that no method owns, and the types of their values.
 
-mod check;
-mod cure;
-mod load;
-mod sepnet;
-mod simgcd;
+mod keys;
 mod values;
 
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-pub use check::MOST_CLASSES;
-pub use cure::{Adjustment, Alignment, Cure, Energy, PrototypeStart};
-pub use load::{flatten, read_toml};
-pub use sepnet::{Balanced, PrototypeUpdate, Sepnet};
-pub use simgcd::Simgcd;
+pub use keys::{flatten, read_toml};
 pub use values::{Auto, ByteSize, ClassList, DeviceChoice, LabelDepth, Views, spelling};
 
-/// Every setting of a run. `docs/settings.md` describes each key.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Settings {
-    /// The number of known and new classes together.
-    pub classes: Auto<usize>,
-    pub seed: u32,
-    pub device: Auto<DeviceChoice>,
-    pub source: Source,
-    pub split: Split,
-    pub backbone: Backbone,
-    pub extract: Extract,
-    pub survey: Survey,
-    pub finetune: Finetune,
-    pub cure: Cure,
-    pub sepnet: Sepnet,
-    pub simgcd: Simgcd,
-    pub cluster: Cluster,
-    pub cache: Cache,
-    pub memory: Memory,
-}
+/// Matching names to clusters takes memory of the square of this.
+pub const MOST_CLASSES: usize = 10_000;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
 pub struct Source {
     pub path: PathBuf,
     /// A table of file names and labels, in place of folder names or a `label` column.
@@ -66,7 +38,6 @@ impl Source {
 
 /// What a table calls each of its columns.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
 pub struct Columns {
     pub id: String,
     pub image: String,
@@ -83,7 +54,6 @@ impl Default for Columns {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
 pub struct Split {
     pub protocol: Protocol,
     pub seed: u32,
@@ -118,7 +88,6 @@ pub enum Protocol {
 
 /// What is found out from the pretrained features, before training.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
 pub struct Survey {
     pub count: Estimator,
     pub absent: Auto<AbsentRule>,
@@ -145,7 +114,6 @@ pub enum AbsentRule {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
 pub struct Backbone {
     /// A built-in name, a hub id or a local folder.
     pub model: String,
@@ -158,7 +126,6 @@ impl Default for Backbone {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
 pub struct Extract {
     pub patches: Patches,
     pub fit: Fit,
@@ -192,51 +159,6 @@ pub enum Precision {
     Int8,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Finetune {
-    pub method: Method,
-    pub first_block: Auto<usize>,
-    pub views: Auto<Views>,
-    pub epochs: Auto<usize>,
-    pub batch_size: Auto<usize>,
-    pub lr: Auto<f64>,
-    pub momentum: f64,
-    pub weight_decay: f64,
-    /// The most images to train on; the others only pass through the finished model.
-    pub images: Auto<usize>,
-    pub clusterer: Auto<Clusterer>,
-    /// Whether to train only if a trial shows no harm to classes that pose as new.
-    pub trial: Auto<bool>,
-}
-
-impl Default for Finetune {
-    fn default() -> Self {
-        Self {
-            method: Method::Cure,
-            first_block: Auto::Auto,
-            views: Auto::Auto,
-            epochs: Auto::Auto,
-            batch_size: Auto::Auto,
-            lr: Auto::Auto,
-            momentum: 0.9,
-            weight_decay: 5e-5,
-            images: Auto::Auto,
-            clusterer: Auto::Auto,
-            trial: Auto::Auto,
-        }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Method {
-    Cure,
-    Sepnet,
-    Simgcd,
-    None,
-}
-
 /// An algorithm that partitions embeddings.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -251,7 +173,6 @@ pub enum Clusterer {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
 pub struct Cluster {
     pub method: Auto<ClusterMethod>,
     /// A coarser or finer count than the one that was trained.
@@ -262,43 +183,25 @@ pub struct Cluster {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
+#[serde(
+    expecting = "expected `prototypes`, `c2p`, `guided`, `ward`, `semi-ward`, `kmeans`, `semi-kmeans`, `gmm` or `spectral`"
+)]
 pub enum ClusterMethod {
+    /// The nearest trained prototype.
     Prototypes,
-    Guided,
+    /// The nearest centroid of Ward's clusters.
     C2p,
-    Ward,
-    SemiWard,
-    Kmeans,
-    SemiKmeans,
-    Gmm,
-    Spectral,
-}
-
-impl ClusterMethod {
-    /// The algorithm behind this method, unless it takes the trained prototypes.
-    pub fn clusterer(self) -> Option<Clusterer> {
-        match self {
-            Self::Prototypes => None,
-            Self::Guided => Some(Clusterer::Guided),
-            Self::C2p | Self::Ward => Some(Clusterer::Ward),
-            Self::SemiWard => Some(Clusterer::SemiWard),
-            Self::Kmeans => Some(Clusterer::Kmeans),
-            Self::SemiKmeans => Some(Clusterer::SemiKmeans),
-            Self::Gmm => Some(Clusterer::Gmm),
-            Self::Spectral => Some(Clusterer::Spectral),
-        }
-    }
+    #[serde(untagged)]
+    By(Clusterer),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
 pub struct Cache {
     pub max_size: Auto<ByteSize>,
 }
 
 /// What a run on a GPU may use for its tokens.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
 pub struct Memory {
     pub gpu: Auto<ByteSize>,
     /// For the part of a bank that the GPU has no room for.

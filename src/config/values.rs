@@ -36,12 +36,6 @@ impl<T: Clone> Auto<T> {
         *self = Self::Is(value.clone());
         value
     }
-
-    /// The value of a setting that the run's plan has settled.
-    #[track_caller]
-    pub fn settled(&self) -> T {
-        self.given().expect("the plan settles this setting before it is read")
-    }
 }
 
 impl<T: Serialize> Serialize for Auto<T> {

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 use arrow_array::cast::AsArray;
 use arrow_array::types::Float32Type;
-use arrow_array::{Array, ArrayRef};
+use arrow_array::{Array, ArrayRef, LargeListArray};
 use arrow_cast::cast;
 use arrow_schema::DataType;
 use parquet::arrow::arrow_reader::RowSelection;
@@ -15,7 +15,7 @@ use rayon::prelude::*;
 use super::{Content, Kind, digest_of, read_file};
 use crate::store::{Cache, Digest, tables};
 
-const WIDEST: usize = 65_536;
+pub const WIDEST: usize = 65_536;
 
 pub struct Cells {
     pub kind: Kind,
@@ -105,7 +105,8 @@ fn images(column: &ArrayRef, folder: &Path, linked: &Cell<bool>) -> Result<Vec<C
     Ok((0..column.len()).map(content).collect())
 }
 
-fn embeddings(column: &ArrayRef) -> Result<Vec<Content>> {
+/// A column of embeddings of any numeric type, in f32.
+pub fn float_lists(column: &dyn Array) -> Result<LargeListArray> {
     let holds_numbers = match column.data_type() {
         DataType::List(item) | DataType::LargeList(item) | DataType::FixedSizeList(item, _) => {
             item.data_type().is_numeric()
@@ -113,9 +114,13 @@ fn embeddings(column: &ArrayRef) -> Result<Vec<Content>> {
         _ => false,
     };
     anyhow::ensure!(holds_numbers, "it holds {}, where an embedding is a list of numbers", column.data_type());
-    let lists = cast(column, &DataType::new_large_list(DataType::Float32, true))?;
-    let widest = lists.as_list::<i64>().offsets().lengths().max().unwrap_or(0);
+    let lists = cast(column, &DataType::new_large_list(DataType::Float32, true))?.as_list::<i64>().clone();
+    let widest = lists.offsets().lengths().max().unwrap_or(0);
     anyhow::ensure!(widest <= WIDEST, "an embedding has {widest} values, over the limit of {WIDEST}");
+    Ok(lists)
+}
+
+fn embeddings(column: &ArrayRef) -> Result<Vec<Content>> {
     let content = |list: Option<ArrayRef>| match list {
         Some(list) if list.null_count() == 0 => {
             Ok(bytemuck::cast_slice(list.as_primitive::<Float32Type>().values()).to_vec())
@@ -123,5 +128,5 @@ fn embeddings(column: &ArrayRef) -> Result<Vec<Content>> {
         Some(_) => Err("the embedding holds a null".into()),
         None => Err("the row has no embedding".into()),
     };
-    Ok(lists.as_list::<i64>().iter().map(content).collect())
+    Ok(float_lists(column)?.iter().map(content).collect())
 }

@@ -5,14 +5,13 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use rayon::prelude::*;
 use unicode_normalization::UnicodeNormalization;
 use walkdir::{DirEntry, WalkDir};
 
-use super::{Dataset, Kind, Origin, decode, read_file};
+use super::{Dataset, Image, decode};
 use crate::config::{LabelDepth, Source};
 use crate::progress::Reporter;
-use crate::store::{Cache, Digest, MARKER, tables};
+use crate::store::{Cache, MARKER, tables};
 
 /// A file with one of these endings is meant as an image, so failing to read it is reported.
 const IMAGE_ENDINGS: [&str; 22] = [
@@ -91,16 +90,6 @@ fn label_of(id: &str, depth: Option<LabelDepth>) -> Result<Option<String>> {
     Ok(label.map(|label| label.nfc().collect()))
 }
 
-/// A file that cannot be read has the digest of nothing, and gives its reason later.
-pub fn digests_of_files(paths: &[PathBuf], scope: &Path, cache: &Cache) -> Vec<Digest> {
-    let memo = cache.memo(scope);
-    let digest =
-        |path: &PathBuf| memo.digests(path, || Ok(vec![Digest::of(&read_file(path).map_err(anyhow::Error::msg)?)]));
-    let digests = paths.par_iter().map(|path| digest(path).map_or(Digest::of(&[]), |digests| digests[0])).collect();
-    memo.save();
-    digests
-}
-
 pub fn open(
     source: &Source,
     listing: Listing,
@@ -125,16 +114,8 @@ pub fn open(
     }
     let ids: Vec<String> = listing.images.iter().map(|path| relative_name(path, root)).collect();
     let labels = ids.iter().map(|id| label_of(id, depth)).collect::<Result<_>>()?;
-    let digests = digests_of_files(&listing.images, root, cache);
-    let ids = tables::texts(ids.iter().map(Some));
-    Ok(Dataset {
-        kind: Kind::Images,
-        ids,
-        labels,
-        provenance: Vec::new(),
-        digests,
-        origin: Origin::Files(listing.images),
-    })
+    let images = listing.images.into_iter().map(Image::File).collect();
+    Ok(Dataset::of_images(tables::texts(ids.iter().map(Some)), labels, images, root, cache))
 }
 
 #[cfg(test)]

@@ -4,29 +4,16 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use serde::Serialize;
 use unicode_normalization::UnicodeNormalization;
 
 use super::labels::folded;
 use super::sheet::{self, Column, Sheet, is_named};
-use super::{Dataset, Truth};
+use super::{Dataset, Provenance, Truth};
 use crate::config::{Columns, Source};
 use crate::progress::Reporter;
 use crate::store::tables;
 
 const IN_FOLDER: [&str; 3] = ["metadata.csv", "metadata.jsonl", "metadata.parquet"];
-
-/// Who gave a row its label. A labels file from the report says so in its `origin` column.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Provenance {
-    #[default]
-    Original,
-    /// A person moved the image there.
-    Moved,
-    /// The model put the image in a category that a person named.
-    Guess,
-}
 
 /// The labels file that `source` names, or the one among a folder's `files`, unless labels are to come from folders.
 pub fn find<'a>(source: &Source, files: impl Iterator<Item = &'a PathBuf>) -> Result<Option<PathBuf>> {

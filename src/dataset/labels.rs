@@ -5,11 +5,23 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Context, Result, ensure};
 use arrow_array::ArrayRef;
 use arrow_schema::{DataType, Schema};
-
+use serde::Serialize;
 use unicode_normalization::UnicodeNormalization;
 
 use crate::progress::Reporter;
 use crate::store::tables;
+
+/// Who gave a row its label. A labels file from the report says so in its `origin` column.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Provenance {
+    #[default]
+    Original,
+    /// A person moved the image there.
+    Moved,
+    /// The model put the image in a category that a person named.
+    Guess,
+}
 
 /// The names that Hugging Face's metadata gives to the integers of `column`.
 pub fn class_names(schema: &Schema, column: &str) -> Option<Vec<String>> {

@@ -2,55 +2,37 @@
 
 mod benchmarks;
 mod cells;
+mod content;
 mod decode;
 mod folder;
-mod held_out;
 mod label_file;
 mod labels;
+mod open;
 mod sheet;
 mod split;
 mod table;
 mod vectors;
 mod view;
 
-use std::collections::HashMap;
-use std::fs;
-use std::path::PathBuf;
+use std::path::Path;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use arrow_array::{ArrayRef, StringArray};
 use rayon::prelude::*;
 
-pub use label_file::Provenance;
+pub use cells::{WIDEST, float_lists};
+pub use content::{Content, Failures, Image, Kind};
+use content::{digest_of, read_file};
+pub use labels::{Provenance, clean, read_labels};
 pub use sheet::csv_cell;
-pub use vectors::Failures;
+pub use vectors::check_embedding;
 pub use view::View;
 
-use benchmarks::{Benchmark, Part};
-
-use crate::config::{ByteSize, Protocol, Settings};
-use crate::progress::Reporter;
-use crate::store::{Cache, Digest, tables};
+use crate::store::{Cache, Digest};
 
 /// The right class of each row, for scoring. It comes apart from the [`Dataset`], so whatever is given only that
 /// cannot depend on it.
 pub struct Truth(pub StringArray);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
-    Images,
-    Embeddings,
-}
-
-impl Kind {
-    /// What rows are called in messages.
-    pub fn noun(self) -> &'static str {
-        match self {
-            Self::Images => "images",
-            Self::Embeddings => "embeddings",
-        }
-    }
-}
 
 pub struct Dataset {
     pub kind: Kind,
@@ -64,103 +46,30 @@ pub struct Dataset {
 }
 
 enum Origin {
-    Files(Vec<PathBuf>),
-    Memory(Vec<Vec<u8>>),
+    Images(Vec<Image>),
     Tables(cells::Cells),
 }
 
-/// A row's encoded image or its embedding's f32 bytes, or else why it has none.
-pub type Content = Result<Vec<u8>, String>;
-
-fn read_file(path: &std::path::Path) -> Content {
-    const LARGEST: u64 = 512_000_000;
-    if path.metadata().is_ok_and(|file| file.len() > LARGEST) {
-        return Err(format!("is over the limit of {}", ByteSize(LARGEST)));
-    }
-    fs::read(path).map_err(|error| format!("cannot be read: {error}"))
-}
-
-fn digest_of(content: &Content) -> Digest {
-    Digest::of(content.as_deref().unwrap_or_default())
-}
-
 impl Dataset {
-    /// Lists and hashes `source.path`, and applies the labels file and the split. It makes the source's paths absolute.
-    pub fn open(settings: &mut Settings, cache: &Cache, reporter: &dyn Reporter) -> Result<(Self, Option<Truth>)> {
-        Self::open_part(settings, Part::Train, cache, reporter)
-    }
-
-    fn open_part(
-        settings: &mut Settings,
-        part: Part,
+    /// The digests of files are remembered under `scope`. One that cannot be read has the digest of nothing, and gives
+    /// its reason later.
+    pub fn of_images(
+        ids: ArrayRef,
+        labels: Vec<Option<String>>,
+        images: Vec<Image>,
+        scope: &Path,
         cache: &Cache,
-        reporter: &dyn Reporter,
-    ) -> Result<(Self, Option<Truth>)> {
-        let source = &mut settings.source;
-        ensure!(
-            !source.path.as_os_str().is_empty(),
-            "there is no source; pass --data PATH, or set source.path in the pipeline"
-        );
-        source.path = source.path.canonicalize().with_context(|| {
-            format!("cannot open the source {}; give a folder of images or a Parquet file", source.path.display())
-        })?;
-        if !source.labels.as_os_str().is_empty() {
-            source.labels = source
-                .labels
-                .canonicalize()
-                .with_context(|| format!("cannot open the labels file {}", source.labels.display()))?;
-        }
-        let (benchmark, mut published) = (Benchmark::at(&source.path), None);
-        let listing = if benchmark.is_some() { folder::Listing::default() } else { folder::list(&source.path)? };
-        let label_file = label_file::find(
-            source,
-            listing.others.iter().chain(&listing.tables).filter(|_| !listing.images.is_empty()),
-        )?;
-        let (mut dataset, mut truth) = if let Some(benchmark) = benchmark {
-            reporter.note(&format!(
-                "reading the {} images of {}",
-                if part == Part::Train { "training" } else { "test" },
-                benchmark.name
-            ));
-            let (dataset, known) = benchmark.open(&source.path, part, cache)?;
-            published = Some(known);
-            (dataset, None)
-        } else if listing.images.is_empty() && source.path.is_file() {
-            let hint = "a source is a folder of images, a Parquet file or a folder of Parquet files";
-            table::open(source, vec![source.path.clone()], cache).context(hint)?
-        } else if listing.images.is_empty() && !listing.tables.is_empty() {
-            table::open(source, table::choose_files(source, listing.tables)?, cache)?
-        } else {
-            (folder::open(source, listing, label_file.as_deref(), cache, reporter)?, None)
+    ) -> Self {
+        let memo = cache.memo(scope);
+        let digest = |image: &Image| match image {
+            Image::Bytes(bytes) => Digest::of(bytes),
+            Image::File(path) => (memo
+                .digests(path, || Ok(vec![Digest::of(&read_file(path).map_err(anyhow::Error::msg)?)])))
+            .map_or(Digest::of(&[]), |digests| digests[0]),
         };
-        ensure!(!dataset.labels.is_empty(), "{} has no rows", source.path.display());
-        dataset.check_ids()?;
-        if let Some(path) = label_file {
-            let own = label_file::apply(&mut dataset, &path, source, reporter);
-            truth = own.with_context(|| format!("cannot take labels from {}", path.display()))?.or(truth);
-        }
-        labels::warn_of_lookalikes(&dataset.labels, reporter);
-        if settings.split.protocol != Protocol::None {
-            truth = Some(Truth(dataset.labels.iter().map(Option::as_deref).collect()));
-            split::hide_labels(&mut dataset.labels, &settings.split, published)?;
-        }
-        Ok((dataset, truth))
-    }
-
-    fn check_ids(&self) -> Result<()> {
-        let (ids, mut seen) = (tables::as_text(&self.ids)?, HashMap::new());
-        for (row, id) in ids.iter().enumerate() {
-            let id = id.with_context(|| {
-                format!("row {row} has no id; fill it in, or name another column in source.columns.id")
-            })?;
-            if let Some(first) = seen.insert(id, row) {
-                bail!(
-                    "rows {first} and {row} both have the id {id:?}; make ids unique, or name another column \
-                     in source.columns.id"
-                );
-            }
-        }
-        Ok(())
+        let digests = images.par_iter().map(digest).collect();
+        memo.save();
+        Self { kind: Kind::Images, ids, labels, provenance: Vec::new(), digests, origin: Origin::Images(images) }
     }
 
     pub fn all_rows(&self) -> Vec<usize> {
@@ -181,11 +90,9 @@ impl Dataset {
     }
 
     /// A row's own file, if the source is a folder.
-    pub fn file(&self, row: usize) -> Option<&std::path::Path> {
-        match &self.origin {
-            Origin::Files(paths) => Some(&paths[row]),
-            _ => None,
-        }
+    pub fn file(&self, row: usize) -> Option<&Path> {
+        let Origin::Images(images) = &self.origin else { return None };
+        if let Image::File(path) = &images[row] { Some(path) } else { None }
     }
 
     /// Visits the contents of `rows`, which ascend. Contents that are not the listed ones stop it.
@@ -206,8 +113,10 @@ impl Dataset {
             })
         };
         match &self.origin {
-            Origin::Files(paths) => on_all_cores(&|row| read_file(&paths[row])),
-            Origin::Memory(images) => on_all_cores(&|row| Ok(images[row].clone())),
+            Origin::Images(images) => on_all_cores(&|row| match &images[row] {
+                Image::File(path) => read_file(path),
+                Image::Bytes(bytes) => Ok(bytes.clone()),
+            }),
             Origin::Tables(cells) => cells.read(rows, &mut |row, content| checked(hashed(row, content))),
         }
     }

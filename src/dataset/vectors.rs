@@ -1,15 +1,12 @@
 //! A source's embeddings a batch at a time.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
 
-use super::Dataset;
+use super::{Dataset, Failures};
 use crate::kernels::Rows;
 use crate::store::tables::GROUP_VALUES;
-
-/// Why each row that cannot be used cannot.
-pub type Failures = HashMap<usize, String>;
 
 impl Dataset {
     /// Hands `visit` the usable ones of `rows` with their embeddings, in order and at length 1. Their width is the
@@ -18,7 +15,10 @@ impl Dataset {
         let (mut failed, mut odd, mut usual) = (Failures::new(), Failures::new(), None);
         let (mut pending, mut held) = (Vec::<(usize, Vec<f32>)>::new(), 0);
         self.read(rows, |row, content| {
-            match content.map(|bytes| bytemuck::pod_collect_to_vec::<u8, f32>(&bytes)).and_then(usable) {
+            match content
+                .map(|bytes| bytemuck::pod_collect_to_vec::<u8, f32>(&bytes))
+                .and_then(|values| check_embedding(&values).map(|()| values))
+            {
                 Ok(values) => {
                     held += values.len();
                     pending.push((row, values));
@@ -75,13 +75,9 @@ fn commonest(widths: impl Iterator<Item = usize>) -> usize {
     counts.into_iter().max_by_key(|&(_, count)| count).map_or(1, |(width, _)| width)
 }
 
-fn usable(values: Vec<f32>) -> Result<Vec<f32>, String> {
+pub fn check_embedding(values: &[f32]) -> Result<(), String> {
     if values.iter().any(|value| !value.is_finite()) {
         return Err("the embedding holds NaN or infinity".into());
     }
-    if values.iter().all(|&value| value == 0.0) {
-        Err("the embedding is empty or all zeros".into())
-    } else {
-        Ok(values)
-    }
+    if values.iter().all(|&value| value == 0.0) { Err("the embedding is empty or all zeros".into()) } else { Ok(()) }
 }

@@ -2,14 +2,7 @@
 
 use candle_core::{Result, Tensor, Var};
 
-use super::{Gpu, cpu};
-
-#[derive(Clone, Copy)]
-pub struct SgdRule {
-    pub lr: f64,
-    pub momentum: f64,
-    pub weight_decay: f64,
-}
+use super::{AdamRule, Gpu, SgdRule, cpu};
 
 /// `velocity = momentum velocity + gradient + decay weight`, then `weight -= lr velocity`.
 pub fn sgd_step(weight: &Var, velocity: &Var, gradient: &Tensor, rule: SgdRule) -> Result<()> {
@@ -18,17 +11,6 @@ pub fn sgd_step(weight: &Var, velocity: &Var, gradient: &Tensor, rule: SgdRule) 
         None => cpu::descent::sgd_step(weight, velocity, gradient, rule),
     }
 }
-
-#[derive(Clone, Copy)]
-pub struct AdamRule<'a> {
-    pub lr: f64,
-    pub weight_decay: f64,
-    /// A u32 that counts from 1.
-    pub step: &'a Tensor,
-}
-
-pub(super) const BETAS: [f64; 2] = [0.9, 0.999];
-pub(super) const EPSILON: f64 = 1e-8;
 
 /// One step of AdamW, on running means of the gradient and of its square.
 pub fn adam_step(weight: &Var, moments: [&Var; 2], gradient: &Tensor, rule: AdamRule) -> Result<()> {

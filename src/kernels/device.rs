@@ -8,6 +8,7 @@ use sysinfo::{MemoryRefreshKind, ProcessRefreshKind, ProcessesToUpdate, RefreshK
 
 use super::{Gpu, KernelCache};
 use crate::config::{DeviceChoice, Precision};
+use crate::error::ErrorKind;
 
 /// An open device. A GPU's tensors can be used only while it lives.
 pub struct Engine {
@@ -34,28 +35,16 @@ impl Engine {
         if !["OUT_OF_MEMORY", "ALLOC_FAILED"].iter().any(|sign| format!("{error:#}").contains(sign)) {
             return error;
         }
-        error.context(
+        ErrorKind::OutOfMemory.of(error.context(
             "the GPU ran out of memory; stop whatever else is using it, or lower memory.gpu (as in --set \
              memory.gpu=6GB), finetune.batch_size or cluster.rows. The work so far is saved",
-        )
+        ))
     }
 }
 
 /// The arithmetic of whole blocks that train.
 pub fn training_precision(device: &Device) -> Precision {
     if Gpu::on(device).is_some_and(|gpu| gpu.is_mixed) { Precision::Bf16 } else { Precision::F32 }
-}
-
-/// Has the allocator keep freed activations for the next layer. glibc otherwise returns each to the system, and
-/// faulting it in again costs a fifth of a forward pass.
-pub fn reuse_freed_buffers() {
-    #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    // SAFETY: mallopt only sets the allocator's thresholds, under the allocator's own lock.
-    unsafe {
-        libc::mallopt(libc::M_MMAP_THRESHOLD, 32 << 20);
-        libc::mallopt(libc::M_TRIM_THRESHOLD, 512 << 20);
-        libc::mallopt(libc::M_TOP_PAD, 64 << 20);
-    }
 }
 
 /// In bytes. Neither is over the limit of this process's control group, which is how Slurm and containers set one.

@@ -2,6 +2,7 @@
 
 use candle_core::{Result, Tensor};
 
+use super::arguments::Then;
 use super::cpu::matmul::affine;
 use super::{Gpu, cpu, cuda, gelu};
 use crate::config::Precision;
@@ -19,14 +20,6 @@ enum Form {
     },
     Cpu(cpu::linear::Frozen),
     Cuda(cuda::Frozen),
-}
-
-/// What happens to `x W' + b` before it is stored.
-#[derive(Clone, Copy)]
-pub(super) enum Then<T> {
-    Nothing,
-    Gelu,
-    Add(T),
 }
 
 impl Linear {

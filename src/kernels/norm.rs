@@ -37,10 +37,13 @@ impl LayerNorm {
 
     /// For a layer of some `precision`. A GPU rounds the result to that.
     pub fn forward_for(&self, x: &Tensor, precision: Precision) -> Result<Tensor> {
+        let Self { ref gain, ref shift, epsilon } = *self;
         match Gpu::of(x) {
-            Some(gpu) => gpu.layer_norm(x, Some([&self.gain, &self.shift]), self.epsilon, precision),
-            None if [x, &self.gain, &self.shift].into_iter().all(cpu::takes_frozen) => cpu::norm::layer_norm(x, self),
-            None => standardise(x, self.epsilon)?.broadcast_mul(&self.gain)?.broadcast_add(&self.shift),
+            Some(gpu) => gpu.layer_norm(x, Some([gain, shift]), epsilon, precision),
+            None if [x, gain, shift].into_iter().all(cpu::takes_frozen) => {
+                cpu::norm::layer_norm(x, [gain, shift], epsilon)
+            }
+            None => standardise(x, epsilon)?.broadcast_mul(gain)?.broadcast_add(shift),
         }
     }
 }

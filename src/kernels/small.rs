@@ -4,10 +4,7 @@
 use candle_core::{D, Device, Result, Shape, Tensor, WithDType};
 
 use super::cuda::Spread;
-use super::{Gpu, cpu};
-
-/// The key of a row that has no partner.
-pub const NOBODY: u32 = u32::MAX;
+use super::{Gpu, NOBODY, Partners, cpu};
 
 /// Host values as a tensor. This is the only way to make one within a step that is replayed.
 pub fn constant<T: WithDType + bytemuck::Pod>(values: Vec<T>, shape: impl Into<Shape>, on: &Device) -> Result<Tensor> {
@@ -116,15 +113,6 @@ pub fn replace_rows(x: &Tensor, chosen: &Tensor, rows: &Tensor) -> Result<()> {
     }
     let mut places = chosen.to_vec1::<u32>()?.into_iter().enumerate();
     places.try_for_each(|(i, row)| x.slice_set(&rows.narrow(0, i, 1)?, 0, row as usize))
-}
-
-/// Which cells of a table count: those whose row and column have the same u32 key, unless that is [`NOBODY`].
-#[derive(Clone, Copy)]
-pub struct Partners<'a> {
-    pub rows: &'a Tensor,
-    pub columns: &'a Tensor,
-    /// Whether the diagonal is left out.
-    pub but_itself: bool,
 }
 
 /// The mean of `-log_p` over each row's partners, and then over the rows that have any. Without any it is zero.

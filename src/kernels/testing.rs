@@ -55,15 +55,5 @@ pub fn cases(usual: usize) -> usize {
 /// The first GPU, for the tests that only a CUDA build has.
 #[cfg(feature = "cuda")]
 pub fn gpu(precision: crate::config::Precision) -> super::Engine {
-    struct Nowhere;
-    impl super::KernelCache for Nowhere {
-        fn obtain(
-            &self,
-            _: &str,
-            compile: &dyn Fn() -> anyhow::Result<super::Compiled>,
-        ) -> anyhow::Result<super::Compiled> {
-            compile()
-        }
-    }
-    super::Engine::open(crate::config::DeviceChoice::Cuda(0), precision, Nowhere).unwrap()
+    super::Engine::open(crate::config::DeviceChoice::Cuda(0), precision, None::<crate::store::Cache>).unwrap()
 }

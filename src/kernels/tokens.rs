@@ -4,17 +4,8 @@ use bytes::Bytes;
 use candle_core::{Device, Result, Tensor};
 
 use super::cpu::record::Record;
-use super::{Gpu, cuda, values};
+use super::{Gpu, TokenFormat, cuda, values};
 use crate::config::Precision;
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct TokenFormat {
-    pub tokens: usize,
-    pub width: usize,
-    pub eight_bit: bool,
-    /// LayerNorm's epsilon.
-    pub epsilon: f64,
-}
 
 impl TokenFormat {
     /// Stores each image of `x`, `(images, tokens, width)`.

@@ -5,11 +5,52 @@ use candle_core::{DType, Device, Tensor, Var};
 use rand::Rng as _;
 
 use super::encoder::variable_from;
-use super::{Encoder, Input, Sample, Tuned};
+use super::{Backbone, Encoder, Input, Sample, Tuned, Unfrozen};
 use crate::cluster::{Labels, Metric, Rows, distinct_neighbours};
+use crate::config::Views;
 use crate::kernels::{Rng, constant, matmul, product, select_rows, unit};
+use crate::store::{Digest, Ingredients};
+use crate::tokens::Machine;
 
 const WEIGHT: &str = "adapter.weight";
+
+/// Pretrained embeddings under the metric that their labels give, for an [`Adapter`] to train on.
+pub struct Adapted<'a> {
+    pub points: Rows,
+    metric: Metric,
+    labels: &'a Labels,
+    machine: &'a Machine,
+}
+
+impl<'a> Adapted<'a> {
+    pub fn new(points: Rows, labels: &'a Labels, machine: &'a Machine) -> Self {
+        let metric = Metric::fit(&points, labels);
+        Self { points: metric.apply(&points), metric, labels, machine }
+    }
+
+    /// The one metric that does what this one and then a trained adapter do.
+    pub fn folded(self, tuned: &Tuned) -> Result<Metric> {
+        let mut metric = self.metric;
+        if let Some(weight) = tuned.get(WEIGHT) {
+            let residual = product(metric.map.operand(), Rows::from_tensor(weight)?.operand());
+            metric.map.values.iter_mut().zip(residual).for_each(|(value, residual)| *value += residual);
+        }
+        Ok(metric)
+    }
+}
+
+impl Backbone for Adapted<'_> {
+    fn encoder(&self, tuned: &Tuned, _: Unfrozen, rows: &[usize], views: Views) -> Result<Box<dyn Encoder + '_>> {
+        let (points, labels) = (self.points.select(rows), self.labels.select(rows));
+        Ok(Box::new(Adapter::new(points, &labels, views.stored(), tuned, self.machine.device()?)?))
+    }
+
+    fn ingredients(&self, step: &str, rows: &[usize]) -> Ingredients {
+        let points = Digest::of(bytemuck::cast_slice(&self.points.values));
+        let device = Ingredients::of(step).with(&self.machine.key()).value("mixed", self.machine.is_mixed());
+        device.input("points", points).value("rows", rows)
+    }
+}
 
 /// A residual linear map on embeddings under a [`Metric`]. A row's other views are its nearest neighbours.
 pub struct Adapter {
@@ -26,16 +67,6 @@ impl Adapter {
         let variables = [(WEIGHT.into(), variable_from(tuned.get(WEIGHT).unwrap_or(&zeros))?)];
         let shape = (points.len(), points.width);
         Ok(Self { points: constant(points.values, shape, device)?, neighbours, variables })
-    }
-
-    /// The one metric that does what `metric` and then a trained adapter do.
-    pub fn fold_into(metric: &Metric, tuned: &Tuned) -> Result<Metric> {
-        let mut map = metric.map.clone();
-        if let Some(weight) = tuned.get(WEIGHT) {
-            let residual = product(metric.map.operand(), Rows::from_tensor(weight)?.operand());
-            map.values.iter_mut().zip(residual).for_each(|(value, residual)| *value += residual);
-        }
-        Ok(Metric { mean: metric.mean.clone(), map })
     }
 }
 

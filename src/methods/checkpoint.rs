@@ -1,15 +1,64 @@
 //! A training phase's whole state in one file. Every random draw follows from the step, so none is stored.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use candle_core::{Device, Var};
 use serde::{Deserialize, Serialize};
 
-use super::Epoch;
+use super::encoder::DIVERGED;
+use crate::error::require;
 use crate::progress::SaveTimer;
-use crate::store::{Digest, write_atomically};
+use crate::store::{Area, Cache, Digest, Entry, Ingredients, write_atomically};
+
+/// Where training is saved as it goes.
+#[derive(Clone, Copy)]
+pub struct Checkpoints<'a> {
+    pub cache: &'a Cache,
+    /// Whether to start afresh.
+    pub discard: bool,
+}
+
+impl Checkpoints<'_> {
+    /// A phase's file, which is this run's own while the entry lives.
+    pub(super) fn open(self, phase: Ingredients) -> Result<(PathBuf, Entry)> {
+        let entry = self.cache.entry(Area::Checkpoints, phase.code(env!("NEWKIND_FINETUNE_CODE")).key())?;
+        let file = entry.path.join("checkpoint");
+        if self.discard && file.exists() {
+            std::fs::remove_file(&file)?;
+        }
+        Ok((file, entry))
+    }
+}
+
+/// A row of `history.parquet`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Epoch {
+    pub phase: String,
+    pub epoch: usize,
+    pub lr: f64,
+    /// Means over the epoch's steps.
+    pub terms: Vec<(String, f64)>,
+}
+
+impl Epoch {
+    /// Counts in the terms of one of its `steps`.
+    pub(super) fn add(&mut self, terms: &[(&str, f32)], steps: usize) -> Result<()> {
+        self.terms.resize(terms.len(), Default::default());
+        for (&(name, value), mean) in terms.iter().zip(&mut self.terms) {
+            require!(
+                value.is_finite(),
+                NotFinite,
+                "the {name} loss is not finite in epoch {} of {}: {DIVERGED}",
+                self.epoch,
+                self.phase
+            );
+            *mean = (name.to_string(), mean.1 + f64::from(value) / steps as f64);
+        }
+        Ok(())
+    }
+}
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Progress {

@@ -6,12 +6,15 @@ use anyhow::{Result, ensure};
 use candle_core::{Device, Tensor, Var};
 use rand::Rng as _;
 
-use super::trainer::DIVERGED;
 use super::{Sample, Tuned};
 use crate::cluster::Rows;
+use crate::error::require;
 use crate::kernels::{Download, Gathered, Rng};
 use crate::tokens::TokenSource;
 use crate::vit::Vit;
+
+pub(super) const DIVERGED: &str =
+    "training diverged; lower the learning rates (finetune.lr, cure.tune_lr, sepnet.pretrain_lr)";
 
 /// Some samples, ready to be encoded.
 #[derive(Clone)]
@@ -77,7 +80,7 @@ pub trait Encoder: Sync {
             let arrived: Option<Download> = std::mem::replace(&mut coming, Option::<Result<_>>::transpose(next)?);
             features.values.extend(arrived.map(Download::wait).transpose()?.unwrap_or_default());
         }
-        ensure!(features.is_finite(), "the features are not finite: {DIVERGED}");
+        require!(features.is_finite(), NotFinite, "the features are not finite: {DIVERGED}");
         Ok(features)
     }
 

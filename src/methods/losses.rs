@@ -67,3 +67,8 @@ pub fn bar_absent(cosines: &Tensor, labels: &BatchLabels) -> Result<Tensor> {
 pub fn warmed(start: f64, end: f64, warmup: f64, progress: f64) -> f64 {
     if progress < warmup { start + progress / warmup * (end - start) } else { end }
 }
+
+/// SupCon on the labelled rows and InfoNCE on all, at SimGCD's temperatures.
+pub fn contrastive_terms(z: &Tensor, labels: &BatchLabels) -> Result<[Tensor; 2]> {
+    Ok([contrast(z, 0.07, &labels.classes)?, contrast(z, 1.0, &instances(z)?)?])
+}

@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 use candle_core::{DType, Tensor, Var};
 use serde::Serialize;
 
-use crate::config::Finetune;
+use super::shared::Schedule;
 use crate::kernels::{AdamRule, Gradients, SgdRule, adam_step, sgd_step};
 
 #[derive(Clone, Copy, Serialize)]
@@ -14,7 +14,7 @@ pub enum Rule {
 }
 
 impl Rule {
-    pub fn sgd(settings: &Finetune) -> Self {
+    pub fn sgd(settings: &Schedule) -> Self {
         Self::Sgd { momentum: settings.momentum, weight_decay: settings.weight_decay }
     }
 }

@@ -4,12 +4,14 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use candle_core::{Device, Tensor};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
 use super::Objective;
 use super::step::total;
-use super::{Batch, BatchLabels, Encoder, Facts, Method, Sample, TunedBlocks};
+use super::{Batch, BatchLabels, Encoder, Facts, Method, Sample, Shared, TunedBlocks};
 use crate::cluster::Labels;
-use crate::config::{AbsentRule, Precision, Settings};
+use crate::config::{AbsentRule, Precision, Views};
 use crate::kernels::testing::{assert_close, assert_gradient};
 use crate::tokens::TokenSource;
 use crate::vit::tests::{noise_images, tiny_on};
@@ -39,13 +41,21 @@ pub fn assert_value(found: candle_core::Result<Tensor>, expected: f32) {
     assert_close(&found.unwrap(), &Tensor::new(expected, &Device::Cpu).unwrap(), 2e-5);
 }
 
-pub fn settled(method: &dyn Method, overrides: &[&str]) -> Settings {
-    let mut settings = Settings::default();
-    overrides.iter().for_each(|assignment| settings.set(assignment).unwrap());
-    settings.survey.absent.settle(AbsentRule::None);
-    method
-        .settle(&mut settings, &Facts { rows: 6, labelled: 3, has_images: true, tunes_one_block: false, on_cpu: true });
-    settings
+/// A method's settings for six images, with some `overrides` in TOML.
+pub fn settled<M: Method<Asked: Default + Serialize> + DeserializeOwned>(overrides: &str) -> (M, Shared) {
+    let (mut own, mut schedule) = Default::default();
+    M::settle(
+        &mut own,
+        &mut schedule,
+        &Facts { rows: 6, labelled: 3, has_images: true, tunes_one_block: false, on_cpu: true },
+    );
+    let (mut own, schedule) =
+        (toml::Table::try_from(own).unwrap(), toml::Table::try_from(schedule).unwrap().try_into().unwrap());
+    own.extend(overrides.parse::<toml::Table>().unwrap());
+    (
+        own.try_into().unwrap(),
+        Shared { seed: 0, schedule, first_block: 0, views: Views::Stored(2), absent: AbsentRule::None },
+    )
 }
 
 /// Six images in two views, entering the tiny model at block `first`.

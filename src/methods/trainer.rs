@@ -1,21 +1,17 @@
 //! The one training loop: batches, the schedule, gradients and checkpoints.
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use rand::seq::{IndexedRandom, SliceRandom};
-use serde::{Deserialize, Serialize};
 
 use super::checkpoint;
 use super::optimiser::{Optimiser, Parameter, Rule, cosine_decay};
+use super::shared::Schedule;
 use super::step::{Learner, Steps};
-use super::{Encoder, Objective, Sample};
+use super::{Checkpoints, Encoder, Epoch, Objective, Sample, Shared};
 use crate::cluster::Labels;
-use crate::config::Settings;
 use crate::kernels::seeded;
 use crate::progress::{Reporter, go_on};
-use crate::store::{Area, Cache, Ingredients};
-
-pub(super) const DIVERGED: &str =
-    "training diverged; lower the learning rates (finetune.lr, cure.tune_lr, sepnet.pretrain_lr)";
+use crate::store::Ingredients;
 
 /// With fewer steps to an epoch, capturing one takes longer than it saves.
 const FEWEST_REPLAYED: usize = 4;
@@ -48,23 +44,11 @@ pub struct Phase<'a> {
     pub draw: Draw,
 }
 
-/// A row of `history.parquet`.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Epoch {
-    pub phase: String,
-    pub epoch: usize,
-    pub lr: f64,
-    /// Means over the epoch's steps.
-    pub terms: Vec<(String, f64)>,
-}
-
 #[derive(Clone, Copy)]
 pub struct Trainer<'a> {
-    pub settings: &'a Settings,
-    pub cache: &'a Cache,
+    pub shared: &'a Shared,
+    pub checkpoints: Option<Checkpoints<'a>>,
     pub reporter: &'a dyn Reporter,
-    /// Whether to ignore checkpoints.
-    pub force: bool,
 }
 
 /// A short last batch is left out, unless it is the only one.
@@ -85,23 +69,20 @@ impl Trainer<'_> {
     }
 
     fn run(&self, phase: &Phase, encoder: &dyn Encoder, objective: &dyn Objective) -> Result<Vec<Epoch>> {
-        let ingredients = phase.ingredients.clone().settings(self.settings, &["seed", "finetune.batch_size"]);
-        let ingredients = ingredients.value("schedule", (phase.epochs, phase.lr, phase.rule));
-        let entry = self.cache.entry(
-            Area::Checkpoints,
-            ingredients.value("labels", (&phase.labels.of_row, &phase.labels.absent)).key(),
-        )?;
-        let file = entry.path.join("checkpoint");
-        if self.force && file.exists() {
-            std::fs::remove_file(&file)?;
-        }
+        let (Shared { seed, schedule: Schedule { batch_size, .. }, .. }, labels) = (*self.shared, phase.labels);
+        let ingredients =
+            phase.ingredients.clone().value("schedule", (seed, batch_size, phase.epochs, phase.lr, phase.rule));
+        let open =
+            |checkpoints: Checkpoints| checkpoints.open(ingredients.value("labels", (&labels.of_row, &labels.absent)));
+        let saved = self.checkpoints.map(open).transpose()?;
         let own = encoder.variables().iter().map(|(name, variable)| Parameter::new(name, variable, phase.lr));
         let own = own.collect::<Result<Vec<_>>>()?;
         let optimiser = Optimiser::new(phase.rule, own.iter().chain(objective.parameters()).collect())?;
         let state = [optimiser.state(), objective.state()].concat();
-        let mut progress = checkpoint::restore(&file, &state)?;
+        let mut progress =
+            saved.as_ref().map(|(file, _)| checkpoint::restore(file, &state)).transpose()?.unwrap_or_default();
 
-        let (rows, batch_size) = (phase.labels.of_row.len(), self.settings.finetune.batch_size.settled());
+        let rows = labels.of_row.len();
         let per_epoch = steps_per_epoch(rows, batch_size);
         let (total, mut timer) = (phase.epochs * per_epoch, checkpoint::timer(&state));
         self.reporter.begin(phase.name, progress.step, total);
@@ -130,8 +111,8 @@ impl Trainer<'_> {
                     losses.iter().try_for_each(|terms| progress.history[epoch].add(terms, per_epoch))?;
                     self.reporter.advance(losses.len());
                 }
-                if saves {
-                    checkpoint::save(&file, &state, &progress)?;
+                if let (true, Some((file, _))) = (saves, &saved) {
+                    checkpoint::save(file, &state, &progress)?;
                 }
                 verdict?;
             }
@@ -142,7 +123,7 @@ impl Trainer<'_> {
 
     /// An epoch's rows.
     fn order(&self, phase: &Phase, epoch: usize) -> Vec<usize> {
-        let rng = &mut seeded(self.settings.seed, format!("{} epoch {epoch}", phase.name));
+        let rng = &mut seeded(self.shared.seed, format!("{} epoch {epoch}", phase.name));
         let mut order: Vec<usize> = (0..phase.labels.of_row.len()).collect();
         if phase.draw == Draw::BalancedPairs {
             let kinds = [phase.labels.labelled().map(|(row, _)| row).collect(), phase.labels.unlabelled()];
@@ -163,29 +144,12 @@ impl Trainer<'_> {
         if phase.draw == Draw::Centres {
             return Ok(rows.iter().map(|&row| Sample { row, view: 0 }).collect());
         }
-        let rng = &mut seeded(self.settings.seed, format!("{} step {step}", phase.name));
+        let rng = &mut seeded(self.shared.seed, format!("{} step {step}", phase.name));
         let pair = |&row: &usize| {
             let ([first, second], partner) = (encoder.draw_views(rng), objective.partner(row, rng)?);
             Ok((Sample { row, view: first }, Sample { row: partner.unwrap_or(row), view: second }))
         };
         let (first, second): (Vec<_>, Vec<_>) = rows.iter().map(pair).collect::<Result<_>>()?;
         Ok(if phase.draw.views() == 1 { first } else { [first, second].concat() })
-    }
-}
-
-impl Epoch {
-    /// Counts in the terms of one of its `steps`.
-    fn add(&mut self, terms: &[(&str, f32)], steps: usize) -> Result<()> {
-        self.terms.resize(terms.len(), Default::default());
-        for (&(name, value), mean) in terms.iter().zip(&mut self.terms) {
-            ensure!(
-                value.is_finite(),
-                "the {name} loss is not finite in epoch {} of {}: {DIVERGED}",
-                self.epoch,
-                self.phase
-            );
-            *mean = (name.to_string(), mean.1 + f64::from(value) / steps as f64);
-        }
-        Ok(())
     }
 }

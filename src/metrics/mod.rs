@@ -19,14 +19,19 @@ pub struct Scores {
     pub old: Option<f64>,
     /// The same matching, on the other rows.
     pub new: Option<f64>,
+    /// The harmonic mean of those two.
     pub h_score: Option<f64>,
+    /// The same, with `old` counted twice.
     pub h_score_3: Option<f64>,
     /// With no matching: a row of a known class must get that name, and any other row a new category.
     pub name_accuracy: Option<f64>,
+    /// The same, on the rows of known classes.
     pub name_accuracy_old: Option<f64>,
     /// SEPNet's Eq. 10: the share of new-class rows that got the name of a private class.
     pub ntr: Option<f64>,
+    /// Normalised mutual information.
     pub nmi: Option<f64>,
+    /// The adjusted Rand index.
     pub ari: Option<f64>,
 }
 

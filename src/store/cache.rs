@@ -11,6 +11,7 @@ use walkdir::WalkDir;
 use super::files::remove_unfinished;
 use super::{Digest, MARKER, Memo};
 use crate::config::{Auto, ByteSize};
+use crate::error::Error;
 
 /// The kinds of entry, in the order in which they are given up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -29,6 +30,7 @@ impl Area {
     }
 }
 
+/// The folder in which runs keep their work, and share it.
 #[derive(Clone, Debug)]
 pub struct Cache {
     root: PathBuf,
@@ -66,13 +68,14 @@ fn size_of(folder: &Path) -> u64 {
 
 impl Cache {
     /// At `NEWKIND_CACHE`, or else in the user's cache folder.
-    pub fn from_env() -> Result<Self> {
+    pub fn from_env() -> Result<Self, Error> {
         let chosen = std::env::var_os("NEWKIND_CACHE").filter(|path| !path.is_empty()).map(PathBuf::from);
         let root = chosen.or_else(|| Some(dirs::cache_dir()?.join("newkind")));
         Self::at(root.context("there is no home folder to keep a cache in; set NEWKIND_CACHE")?)
     }
 
-    pub fn at(root: impl Into<PathBuf>) -> Result<Self> {
+    /// At `root`, which is made if need be.
+    pub fn at(root: impl Into<PathBuf>) -> Result<Self, Error> {
         let root = root.into();
         for folder in Area::ALL.map(Area::name).into_iter().chain([MARKER, "digests", "locks"]) {
             fs::create_dir_all(root.join(folder)).with_context(|| {
@@ -82,17 +85,17 @@ impl Cache {
         Ok(Self { root })
     }
 
-    pub fn root(&self) -> &Path {
+    pub(crate) fn root(&self) -> &Path {
         &self.root
     }
 
     /// The remembered digests of the files under `scope`.
-    pub fn memo(&self, scope: &Path) -> Memo {
+    pub(crate) fn memo(&self, scope: &Path) -> Memo {
         Memo::open(self.root.join("digests").join(Digest::of(scope.as_os_str().as_encoded_bytes()).short()))
     }
 
     /// One file's digest, remembered while the file is unchanged.
-    pub fn digest(&self, path: &Path) -> Result<Digest> {
+    pub(crate) fn digest(&self, path: &Path) -> Result<Digest> {
         let memo = self.memo(&std::path::absolute(path)?);
         let digest = memo.digest(path).with_context(|| format!("cannot read {}", path.display()))?;
         memo.save();
@@ -100,7 +103,7 @@ impl Cache {
     }
 
     /// Where an entry is or would be. Only an [`Entry`] keeps it there.
-    pub fn path(&self, area: Area, key: Digest) -> PathBuf {
+    pub(crate) fn path(&self, area: Area, key: Digest) -> PathBuf {
         self.root.join(area.name()).join(key.short())
     }
 
@@ -114,7 +117,7 @@ impl Cache {
     }
 
     /// Opens an entry. Tokens are shared; for anything else this waits until no other run is at it.
-    pub fn entry(&self, area: Area, key: Digest) -> Result<Entry> {
+    pub(crate) fn entry(&self, area: Area, key: Digest) -> Result<Entry> {
         let path = self.path(area, key);
         let open = || -> Result<File> {
             let (lock, shared) = (self.lock_file(&path)?, matches!(area, Area::Banks | Area::Features));
@@ -130,12 +133,12 @@ impl Cache {
         Ok(Entry { _lock: open().with_context(|| format!("cannot open {} in the cache", path.display()))?, path })
     }
 
-    pub fn free_bytes(&self) -> Result<u64> {
+    pub(crate) fn free_bytes(&self) -> Result<u64> {
         Ok(fs4::available_space(&self.root)?)
     }
 
     /// `cache.max_size` in bytes. `"auto"` is a quarter of what would be free without the cache.
-    pub fn limit(&self, max_size: Auto<ByteSize>) -> Result<u64> {
+    pub(crate) fn limit(&self, max_size: Auto<ByteSize>) -> Result<u64> {
         max_size.given().map_or_else(
             || Ok(((self.free_bytes()? + size_of(&self.root)) / 4).next_multiple_of(1_000_000)),
             |size| Ok(size.0),
@@ -166,7 +169,7 @@ impl Cache {
 
     /// Clears up after killed runs, then removes entries until `limit` bytes are left: banks first, and the least
     /// recently used first. Entries in use stay.
-    pub fn trim(&self, limit: u64) -> Result<Freed> {
+    pub(crate) fn trim(&self, limit: u64) -> Result<Freed> {
         let mut listed = self.list()?;
         let before: u64 = listed.iter().map(|entry| entry.bytes).sum();
         let mut freed = Freed { remaining_bytes: before, ..Freed::default() };

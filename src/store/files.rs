@@ -65,7 +65,7 @@ pub(super) fn empty_folder(path: &Path) -> io::Result<()> {
 }
 
 /// Removes what killed writers left in `folder`, and returns its size. No writer may be at work there.
-pub(super) fn remove_unfinished(folder: &Path) -> io::Result<u64> {
+pub fn remove_unfinished(folder: &Path) -> io::Result<u64> {
     let mut freed = 0;
     for file in fs::read_dir(folder)? {
         let file = file?;

@@ -6,15 +6,17 @@ mod files;
 mod memo;
 mod output;
 mod packs;
+mod patches;
 mod step;
 pub mod tables;
 
 pub use cache::{Area, Cache, Entry, Freed};
 pub use digest::Digest;
-pub use files::{MARKER, read_json, replace_file, write_atomically, write_json};
+pub use files::{MARKER, read_json, remove_unfinished, replace_file, write_atomically, write_json};
 pub use memo::Memo;
 pub use output::{Output, State};
-pub use packs::{Series, Snapshot};
+pub use packs::Series;
+pub use patches::PatchFiles;
 pub use step::{Ingredients, Record, Step};
 
 /// The version of every stored format. It is part of each cache key, and an output folder records it.

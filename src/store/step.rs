@@ -9,11 +9,12 @@ use anyhow::Result;
 use rayon::prelude::*;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use walkdir::WalkDir;
 
 use super::files::empty_folder;
 use super::{Area, Cache, Digest, Entry, FORMAT, read_json, write_json};
-use crate::config::{Settings, flatten, spelling};
+use crate::config::spelling;
 use crate::kernels::{Compiled, KernelCache};
 
 const RECORD: &str = "record.json";
@@ -35,12 +36,20 @@ impl Ingredients {
         self
     }
 
-    /// Adds every setting whose key starts with one of `keys`.
-    pub fn settings(self, settings: &Settings, keys: &[&str]) -> Self {
-        let all = flatten(settings).expect("settings are plain data");
-        debug_assert!(keys.iter().all(|start| all.keys().any(|key| key.starts_with(start))));
-        let chosen = all.into_iter().filter(|(key, _)| keys.iter().any(|start| key.starts_with(start)));
-        chosen.fold(self, |ingredients, (key, value)| ingredients.value(&key, value))
+    /// Adds all that `inputs` serialises, by dotted name. A digest counts as an [`input`](Self::input).
+    pub fn with(self, inputs: &impl Serialize) -> Self {
+        self.with_leaves("", serde_json::to_value(inputs).expect("keys are made of plain data"))
+    }
+
+    fn with_leaves(self, name: &str, value: Value) -> Self {
+        match (Digest::deserialize(&value), value) {
+            (Ok(digest), _) => self.input(name, digest),
+            (_, Value::Object(fields)) => fields.into_iter().fold(self, |ingredients, (field, value)| {
+                ingredients.with_leaves(format!("{name}.{field}").trim_start_matches('.'), value)
+            }),
+            (_, Value::Null) => self,
+            (_, value) => self.value(name, value),
+        }
     }
 
     /// `name` should read well before "changed".
@@ -93,8 +102,9 @@ pub struct Step {
 }
 
 impl Step {
-    pub fn is_cached(cache: &Cache, ingredients: &Ingredients) -> bool {
-        cache.path(Area::Steps, ingredients.key()).join(RECORD).exists()
+    /// What the cache says of this step, if it has it.
+    pub fn cached(cache: &Cache, ingredients: &Ingredients) -> Option<Record> {
+        read_json(&cache.path(Area::Steps, ingredients.key()).join(RECORD)).ok()
     }
 
     /// The step from the cache if it is there and whole, or else from `compute`, which fills the folder it is given.

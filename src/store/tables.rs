@@ -1,7 +1,7 @@
 //! Reading and writing Parquet tables.
 
 use std::fs::File;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
@@ -25,6 +25,8 @@ pub type Columns<'a> = Vec<(&'a str, ArrayRef)>;
 
 /// Values to a row group of embeddings, which bounds the memory that writing takes.
 pub const GROUP_VALUES: usize = 1 << 22;
+/// Embeddings that are read at a time.
+pub const BATCH_ROWS: usize = 2048;
 /// The most row groups that are encoded at once.
 const MOST_GROUPS: usize = 8;
 
@@ -132,35 +134,27 @@ pub fn read(path: &Path, paths: &[&[&str]]) -> Result<RecordBatch> {
     read().with_context(|| format!("cannot read {}", path.display()))
 }
 
-/// Hands `visit` the `embedding` column of a table that a stage wrote, a batch at a time, with the place among `rows`
-/// of the batch's first. `rows` ascend.
-pub fn scan_embeddings(path: &Path, rows: &[usize], mut visit: impl FnMut(usize, Rows) -> Result<()>) -> Result<()> {
-    let file = project(open(path)?, &[&["embedding"]]).with_batch_size(2048);
-    let (mut start, mut done) = (0, 0);
-    for batch in file.build()? {
-        let batch = batch.with_context(|| format!("cannot read {}", path.display()))?;
-        let lists = batch.column(0).as_fixed_size_list();
-        let (width, all) = (lists.value_length() as usize, lists.values().as_primitive::<Float32Type>().values());
-        let wanted = rows[done..].iter().take_while(|&&row| row < start + lists.len());
-        let wanted: Vec<&[f32]> = wanted.map(|row| &all[(row - start) * width..][..width]).collect();
-        if !wanted.is_empty() {
-            visit(done, Rows { values: wanted.concat(), width })?;
-        }
-        (start, done) = (start + lists.len(), done + wanted.len());
-    }
-    Ok(())
-}
+/// The `embedding` column of a table that a stage wrote.
+pub struct Embeddings(pub PathBuf);
 
-/// The embeddings of `rows`, which ascend.
-pub fn read_embeddings(path: &Path, rows: &[usize]) -> Result<Rows> {
-    let mut all = Rows { values: Vec::new(), width: 1 };
-    scan_embeddings(path, rows, |_, batch| {
-        all.width = batch.width;
-        all.values.reserve_exact(rows.len() * all.width - all.values.len());
-        all.values.extend(batch.values);
+impl Embeddings {
+    /// `rows` ascend, and `visit` is told the place among them of each batch's first.
+    pub fn for_each_batch(&self, rows: &[usize], mut visit: impl FnMut(usize, Rows) -> Result<()>) -> Result<()> {
+        let file = project(open(&self.0)?, &[&["embedding"]]).with_batch_size(BATCH_ROWS);
+        let (mut start, mut done) = (0, 0);
+        for batch in file.build()? {
+            let batch = batch.with_context(|| format!("cannot read {}", self.0.display()))?;
+            let lists = batch.column(0).as_fixed_size_list();
+            let (width, all) = (lists.value_length() as usize, lists.values().as_primitive::<Float32Type>().values());
+            let wanted = rows[done..].iter().take_while(|&&row| row < start + lists.len());
+            let wanted: Vec<&[f32]> = wanted.map(|row| &all[(row - start) * width..][..width]).collect();
+            if !wanted.is_empty() {
+                visit(done, Rows { values: wanted.concat(), width })?;
+            }
+            (start, done) = (start + lists.len(), done + wanted.len());
+        }
         Ok(())
-    })?;
-    Ok(all)
+    }
 }
 
 /// `values` as nested fixed-size lists, with `shape` for each row.

@@ -3,6 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
+use crate::config::Patches;
 use crate::kernels::TokenFormat;
 
 /// The papers' view. A model trained on smaller images keeps its own size.
@@ -24,6 +25,16 @@ impl Architecture {
     /// The side of the squares of patches that SEPNet averages.
     pub fn pool(&self) -> usize {
         self.grid().min(4)
+    }
+
+    /// The side of the squares that are stored, if any are.
+    pub fn pool_for(&self, patches: Patches) -> Option<usize> {
+        (patches != Patches::None).then(|| if patches == Patches::Full { 1 } else { self.pool() })
+    }
+
+    /// How many of those an image has.
+    pub fn squares(&self, patches: Patches) -> usize {
+        self.pool_for(patches).map_or(0, |pool| (self.grid() / pool).pow(2))
     }
 
     /// `config` is timm's or Transformers', `kernel` the shape of the patch embedding, and `positions` the number of

@@ -12,7 +12,7 @@ use serde_json::Value;
 
 use super::{Architecture, Vit, block_of, positions};
 use crate::kernels::{constant, values};
-use crate::store::{Digest, read_json};
+use crate::store::{Cache, Digest, read_json};
 
 pub(super) const WEIGHTS: &str = "model.safetensors";
 pub(super) const CONFIG: &str = "config.json";
@@ -43,10 +43,14 @@ const RENAMES: [(&str, &str); 19] = [
 /// Tensors that play no part in a feature.
 const UNUSED: [&str; 3] = ["head.", "pooler.", "mask_token"];
 
+#[derive(serde::Serialize)]
 pub struct Checkpoint {
+    #[serde(skip)]
     pub architecture: Architecture,
     /// Of the weights and the architecture.
-    pub digest: Digest,
+    #[serde(rename = "backbone.model")]
+    digest: Digest,
+    #[serde(skip)]
     folder: PathBuf,
 }
 
@@ -102,6 +106,11 @@ impl Checkpoint {
         Ok(Self { architecture, digest, folder: folder.into() })
     }
 
+    /// What [`Vit::save`] wrote.
+    pub fn saved(folder: &Path, cache: &Cache) -> Result<Self> {
+        Self::open(folder, cache.digest(&folder.join(WEIGHTS))?)
+    }
+
     pub fn load(&self, device: &Device) -> Result<Vit> {
         let (file, names) = open_weights(&self.folder)?;
         let load = |(name, stored): (String, String)| -> Result<Vec<(String, Tensor)>> {
@@ -125,19 +134,7 @@ impl Checkpoint {
     }
 }
 
-impl Architecture {
-    /// Of what [`Vit::save`] wrote.
-    pub fn of_saved(folder: &Path) -> Result<Self> {
-        Ok(Checkpoint::open(folder, Digest::of(&[]))?.architecture)
-    }
-}
-
 impl Vit {
-    /// Loads what [`Vit::save`] wrote. No cache key depends on it, so it is not hashed.
-    pub fn from_folder(folder: &Path, device: &Device) -> Result<Self> {
-        Checkpoint::open(folder, Digest::of(&[]))?.load(device)
-    }
-
     /// Writes the model under timm's names, as a folder that `backbone.model` takes.
     pub fn save(&self, folder: &Path) -> Result<()> {
         let mut tensors: HashMap<String, Tensor> = self.tensors.clone().into_iter().collect();

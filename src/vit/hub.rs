@@ -1,20 +1,17 @@
 //! Finding the model that `backbone.model` names, and downloading it where needed.
 
-use std::env;
 use std::fs::File;
 use std::path::{Path, PathBuf};
-use std::sync::mpsc::{self, Sender};
-use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use hf_hub::progress::{DownloadEvent, Progress, ProgressEvent, ProgressHandler};
-use hf_hub::{HFClientSync, HFError, HFResult};
 use sha2::{Digest as _, Sha256};
 
 use super::Checkpoint;
 use super::checkpoint::{CONFIG, PREPROCESSOR, WEIGHTS};
-use crate::progress::Reporter;
-use crate::store::{Cache, Digest};
+use super::download::Snapshot;
+use crate::error::ErrorKind;
+use crate::progress::{Reporter, go_on};
+use crate::store::{Cache, Digest, read_json};
 
 struct Pinned {
     name: &'static str,
@@ -69,30 +66,29 @@ impl Checkpoint {
             return Self::in_folder(Path::new(model), cache);
         }
         let pin = pinned(model);
-        let (id, revision) = pin.map_or((model, "main"), |pin| (pin.id, pin.revision));
+        let id = pin.map_or(model, |pin| pin.id);
         ensure!(
             id.split('/').count() == 2 && id.starts_with(char::is_alphanumeric),
             "backbone.model is `{model}`, which is not a folder, a hub id (owner/name) or one of {}",
             PINNED.map(|pinned| pinned.name).join(", ")
         );
-        let repository = Repository { id, revision, reporter };
         let download = || -> Result<PathBuf> {
-            let config: serde_json::Value = crate::store::read_json(&repository.get(CONFIG)?)?;
+            let snapshot = Snapshot::find(id, pin.map(|pin| pin.revision), CONFIG, reporter)?;
+            let get = |file| snapshot.get(file)?.with_context(|| format!("it has no {file}"));
+            let config: serde_json::Value = read_json(&get(CONFIG)?)?;
             if pin.is_none() && config.get("model_type").is_some() {
                 // Transformers keeps the pixel statistics in a file of their own, which a model may lack.
-                match repository.get(PREPROCESSOR) {
-                    Err(error) if !matches!(error.downcast_ref(), Some(HFError::EntryNotFound { .. })) => bail!(error),
-                    _ => {}
-                }
+                snapshot.get(PREPROCESSOR)?;
             }
-            repository.get(WEIGHTS)
+            get(WEIGHTS)
         };
-        let weights = download().with_context(|| {
-            format!(
-                "cannot download {id} from the Hugging Face hub; check the name, the connection and HF_HUB_OFFLINE, \
-                 or set backbone.model to a folder that holds its {WEIGHTS} and {CONFIG}"
-            )
-        })?;
+        let weights = download();
+        go_on(reporter)?;
+        let advice = format!(
+            "cannot download {id} from the Hugging Face hub; check the name, the connection and HF_HUB_OFFLINE, or set \
+             backbone.model to a folder that holds its {WEIGHTS} and {CONFIG}"
+        );
+        let weights = weights.map_err(|error| ErrorKind::Download.of(error.context(advice)))?;
         let digest = sha256(&weights, cache)?;
         if let Some(pin) = pin.filter(|pin| digest.to_string() != pin.sha256) {
             let file = weights.canonicalize()?;
@@ -117,74 +113,4 @@ fn sha256(path: &Path, cache: &Cache) -> Result<Digest> {
     })?;
     memo.save();
     Ok(digests[0])
-}
-
-struct Repository<'a> {
-    id: &'a str,
-    revision: &'a str,
-    reporter: &'a dyn Reporter,
-}
-
-enum Event {
-    Bytes { done: u64, total: u64 },
-    Finished(HFResult<PathBuf>),
-}
-
-struct Forward(Sender<Event>);
-
-impl ProgressHandler for Forward {
-    fn on_progress(&self, event: &ProgressEvent) {
-        let (done, total) = match event {
-            ProgressEvent::Download(DownloadEvent::Progress { files }) => {
-                files.iter().fold((0, 0), |sum, file| (sum.0 + file.bytes_completed, sum.1 + file.total_bytes))
-            }
-            ProgressEvent::Download(DownloadEvent::AggregateProgress { bytes_completed, total_bytes, .. }) => {
-                (*bytes_completed, *total_bytes)
-            }
-            _ => return,
-        };
-        // The receiver is gone only after a timeout, when nobody waits for this download.
-        let _ = self.0.send(Event::Bytes { done, total });
-    }
-}
-
-impl Repository<'_> {
-    fn get(&self, file: &'static str) -> Result<PathBuf> {
-        let (owner, name) = hf_hub::split_id(self.id);
-        let (repository, revision) = (HFClientSync::new()?.model(owner, name), self.revision.to_string());
-        let on_disk = repository.download_file().filename(file).revision(&revision).local_files_only(true).send();
-        let offline =
-            env::var("HF_HUB_OFFLINE").is_ok_and(|on| ["1", "true", "yes", "on"].contains(&&*on.to_lowercase()));
-        if on_disk.is_ok() || offline {
-            return Ok(on_disk?);
-        }
-
-        // hf-hub has no timeout, so it runs on a thread that is left behind if it stalls.
-        let (sender, events) = mpsc::channel();
-        std::thread::spawn(move || {
-            let progress = Progress::new(Forward(sender.clone()));
-            let _ = sender.send(Event::Finished(
-                repository.download_file().filename(file).revision(revision).progress(progress).send(),
-            ));
-        });
-        let seconds = env::var("HF_HUB_DOWNLOAD_TIMEOUT").ok().and_then(|text| text.parse().ok()).unwrap_or(60);
-        let (mut shown, mut most, mut moved) = (None, 0, std::time::Instant::now());
-        let result = loop {
-            match events.recv_timeout(Duration::from_secs(seconds).saturating_sub(moved.elapsed())) {
-                Ok(Event::Finished(result)) => break result.map_err(Into::into),
-                Ok(Event::Bytes { done, total }) if done > most && file == WEIGHTS => {
-                    (most, moved) = (done, std::time::Instant::now());
-                    let megabytes = (done / 1_000_000) as usize;
-                    match shown.replace(megabytes) {
-                        None => self.reporter.begin("download, MB", megabytes, (total / 1_000_000) as usize),
-                        Some(before) => self.reporter.advance(megabytes - before),
-                    }
-                }
-                Ok(Event::Bytes { .. }) => {}
-                Err(_) => break Err(anyhow::anyhow!("nothing arrived for {seconds} s (HF_HUB_DOWNLOAD_TIMEOUT)")),
-            }
-        };
-        self.reporter.end();
-        result
-    }
 }

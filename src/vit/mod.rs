@@ -6,56 +6,27 @@
 mod architecture;
 mod block;
 mod checkpoint;
+mod download;
 mod hub;
 mod positions;
 mod prefix;
+mod weights;
 
-use std::collections::BTreeMap;
-
-use candle_core::{Device, Result, Tensor};
+use candle_core::{Result, Tensor};
 
 pub use architecture::Architecture;
 use block::{Block, BlockWeights};
 pub use checkpoint::Checkpoint;
 pub use hub::is_verified_in_int8;
 pub use prefix::Prefix;
+pub use weights::{Tuned, Vit, before, block_of, digest_of};
 
 use crate::config::Precision;
 use crate::kernels::{Gathered, LayerNorm, TokenBatch, constant, matmul, unit};
 
-/// The weights, in f32, under timm's names but with `attn.qkv` apart as `attn.q`, `attn.k` and `attn.v`.
-#[derive(Clone)]
-pub struct Vit {
-    pub architecture: Architecture,
-    pub device: Device,
-    tensors: BTreeMap<String, Tensor>,
-}
-
 impl Vit {
-    fn tensor(&self, name: &str) -> Result<Tensor> {
-        self.tensors.get(name).cloned().ok_or_else(|| candle_core::Error::msg(format!("the model has no `{name}`")))
-    }
-
-    fn norm(&self, name: &str) -> Result<LayerNorm> {
-        let (gain, shift) = (self.tensor(&format!("{name}.weight"))?, self.tensor(&format!("{name}.bias"))?);
-        Ok(LayerNorm { gain, shift, epsilon: self.architecture.epsilon })
-    }
-
     fn block(&self, index: usize) -> BlockWeights<'_> {
         BlockWeights { vit: self, index }
-    }
-
-    /// The tensors that train when blocks from `first` on are unfrozen. The keys' bias is not among them: it adds the
-    /// same to every score, and the softmax cancels it.
-    pub fn tunable(&self, first: usize) -> impl Iterator<Item = (&String, &Tensor)> {
-        self.tensors.iter().filter(move |(name, _)| block_of(name) >= Some(first) && !name.ends_with("attn.k.bias"))
-    }
-
-    /// This model with some of its tensors replaced.
-    pub fn with(&self, tensors: impl IntoIterator<Item = (String, Tensor)>) -> Self {
-        let mut vit = self.clone();
-        vit.tensors.extend(tensors);
-        vit
     }
 
     /// The unit-length CLS features of `tokens`, which are the input of block `first`.
@@ -89,11 +60,6 @@ impl Vit {
             pool,
         })
     }
-}
-
-/// The block that the tensor of this name belongs to.
-pub fn block_of(name: &str) -> Option<usize> {
-    name.strip_prefix("blocks.")?.split('.').next()?.parse().ok()
 }
 
 /// The whole last block, for the patch tokens.

@@ -1,5 +1,5 @@
 use anyhow::Result;
-use candle_core::{DType, IndexOp, Var};
+use candle_core::{DType, Device, IndexOp, Var};
 use candle_transformers::models::vit as stock;
 use rand::RngCore;
 
@@ -12,7 +12,11 @@ mod tiny_model;
 use tiny_model::{DEPTH, HEADS, PATCH, SIZE, WIDTH};
 
 fn load(folder: &std::path::Path) -> Result<Vit> {
-    Vit::from_folder(folder, &Device::Cpu)
+    load_on(folder, &Device::Cpu)
+}
+
+fn load_on(folder: &std::path::Path, device: &Device) -> Result<Vit> {
+    Checkpoint::open(folder, crate::store::Digest::of(&[]))?.load(device)
 }
 
 pub fn tiny(layer_scale: bool) -> Vit {
@@ -22,7 +26,7 @@ pub fn tiny(layer_scale: bool) -> Vit {
 pub fn tiny_on(layer_scale: bool, device: &Device) -> Vit {
     let folder = tempfile::tempdir().unwrap();
     tiny_model::write(folder.path(), layer_scale);
-    Vit::from_folder(folder.path(), device).unwrap()
+    load_on(folder.path(), device).unwrap()
 }
 
 pub fn noise_images(count: usize) -> Vec<Picture> {

@@ -56,3 +56,21 @@ fn a_hub_that_stalls_cuts_off_or_refuses_gives_an_error_and_then_a_clean_run() {
         assert_eq!(project.results("out"), calm.results("out"), "{fault}");
     }
 }
+
+#[test]
+fn a_model_that_has_been_fetched_needs_no_network_even_if_it_lacks_its_pixel_statistics() {
+    let (project, hub) = (Project::with_photos(2), TcpListener::bind("127.0.0.1:0").unwrap());
+    project.write("model/config.json", r#"{"model_type": "vit", "num_attention_heads": 3}"#);
+    let (address, model) = (hub.local_addr().unwrap(), project.path("model"));
+    std::thread::spawn(move || hub.incoming().flatten().for_each(|stream| drop(answer(stream, &model, ""))));
+    let command = |out: &str| project.command(&format!("extract tiny.toml --out {out} --set backbone.model=mock/tiny"));
+    let mut online = command("first");
+    succeed(
+        online
+            .env_remove("HF_HUB_OFFLINE")
+            .env("HF_ENDPOINT", format!("http://{address}"))
+            .env("NO_PROXY", "127.0.0.1"),
+    );
+    succeed(&mut command("second"));
+    assert_eq!(project.results("first"), project.results("second"));
+}

@@ -14,6 +14,7 @@ mod hub;
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
 mod injected;
 mod label_files;
+mod library;
 mod limits;
 mod methods;
 mod outputs;

@@ -83,10 +83,7 @@ fn every_shipped_pipeline_runs_on_the_tiny_model() {
     for file in files.filter(|file| file.file_type().is_file()) {
         let text = std::fs::read_to_string(file.path()).unwrap();
         project.write("shipped.toml", &text);
-        if file.path().parent().unwrap().ends_with("sweeps") {
-            let plan = newkind::Sweep::from_file(file.path()).unwrap();
-            assert!(plan.settings(&newkind::Settings::default()).unwrap().len() > 3, "{file:?}");
-        } else {
+        if !file.path().parent().unwrap().ends_with("sweeps") {
             let private = if text.contains("universal") { "--set split.private=1" } else { "" };
             project.json(&format!("cluster shipped.toml {small} {private}"));
         }

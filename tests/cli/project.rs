@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::sync::Arc;
 
-use arrow_array::{ArrayRef, RecordBatch, RecordBatchReader, StringArray};
+use arrow_array::{ArrayRef, FixedSizeListArray, Float32Array, RecordBatch, RecordBatchReader, StringArray};
 use image::{ImageFormat, Rgb, RgbImage};
 use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
@@ -29,6 +29,12 @@ pub fn photo(class: usize, number: usize) -> Vec<u8> {
 
 pub fn texts<T: AsRef<str>>(values: impl IntoIterator<Item = Option<T>>) -> ArrayRef {
     Arc::new(values.into_iter().collect::<StringArray>())
+}
+
+/// `values` as a column of embeddings.
+pub fn lists(values: Vec<f32>, width: usize) -> ArrayRef {
+    let item = Arc::new(arrow_schema::Field::new_list_field(arrow_schema::DataType::Float32, true));
+    Arc::new(FixedSizeListArray::new(item, width as i32, Arc::new(Float32Array::from(values)), None))
 }
 
 pub struct Project(tempfile::TempDir);

@@ -6,19 +6,10 @@ use anyhow::{Result, ensure};
 use candle_core::Device;
 
 use super::{Labels, Rows};
-use crate::kernels::vectorised;
+use reciprocal::{Merge, squared_distance};
 
 /// Up to this many points, kodama's condensed matrix is the faster way.
 const CONDENSED_UP_TO: usize = 512;
-
-/// The clusters that hold the rows `a` and `b` become one.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Merge {
-    pub a: usize,
-    pub b: usize,
-    /// The rise in the sum of squared distances to centroids, or -1 where labels force the merge.
-    pub cost: f64,
-}
 
 /// All merges of some points, cheapest first.
 pub struct Tree {
@@ -111,22 +102,6 @@ fn root(parents: &mut [usize], mut node: usize) -> usize {
         node = parents[node];
     }
     node
-}
-
-fn squared_distance(a: &[f64], b: &[f64]) -> f64 {
-    vectorised(
-        #[inline(always)]
-        || {
-            let ((a, a_rest), (b, b_rest)) = (a.as_chunks::<16>(), b.as_chunks::<16>());
-            let mut lanes = [0f64; 16];
-            for (a, b) in a.iter().zip(b) {
-                for i in 0..16 {
-                    lanes[i] += (a[i] - b[i]).powi(2);
-                }
-            }
-            lanes.iter().sum::<f64>() + a_rest.iter().zip(b_rest).map(|(a, b)| (a - b).powi(2)).sum::<f64>()
-        },
-    )
 }
 
 #[cfg(test)]

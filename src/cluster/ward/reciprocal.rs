@@ -11,13 +11,38 @@ use anyhow::Result;
 use candle_core::Device;
 use rayon::prelude::*;
 
-use super::{Merge, squared_distance};
 use crate::cluster::neighbours::{Candidate, Field};
 use crate::cluster::{Labels, Rows};
+use crate::kernels::vectorised;
 
 const RUNNERS_UP: usize = 24;
 /// Keeps a floor that was derived in f64 under the cost that rounding may later give.
 const SHAVE: f64 = 1.0 - 1e-9;
+
+/// The clusters that hold the rows `a` and `b` become one.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Merge {
+    pub a: usize,
+    pub b: usize,
+    /// The rise in the sum of squared distances to centroids, or -1 where labels force the merge.
+    pub cost: f64,
+}
+
+pub fn squared_distance(a: &[f64], b: &[f64]) -> f64 {
+    vectorised(
+        #[inline(always)]
+        || {
+            let ((a, a_rest), (b, b_rest)) = (a.as_chunks::<16>(), b.as_chunks::<16>());
+            let mut lanes = [0f64; 16];
+            for (a, b) in a.iter().zip(b) {
+                for i in 0..16 {
+                    lanes[i] += (a[i] - b[i]).powi(2);
+                }
+            }
+            lanes.iter().sum::<f64>() + a_rest.iter().zip(b_rest).map(|(a, b)| (a - b).powi(2)).sum::<f64>()
+        },
+    )
+}
 
 /// A cost, or a floor under one, and the cluster it leads to. Ties go to the lower id.
 type Link = (f64, usize);

@@ -2,6 +2,7 @@
 
 mod cifar;
 mod known;
+mod listing;
 mod lists;
 mod matlab;
 mod trees;
@@ -10,25 +11,10 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 
-use super::folder::{digests_of_files, relative_name};
-use super::{Dataset, Kind, Origin};
-use crate::store::{Cache, Digest, tables};
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Part {
-    Train,
-    Test,
-}
-
-struct Listed {
-    /// In the benchmark's own order.
-    classes: Vec<String>,
-    /// The published known classes, as places in `classes`.
-    known: Vec<usize>,
-    /// Each image's path from the root, or its name if it is in `encoded`, and its class.
-    rows: Vec<(String, usize)>,
-    encoded: Option<Vec<Vec<u8>>>,
-}
+use super::{Dataset, Image};
+use crate::store::{Cache, tables};
+pub use listing::Part;
+use listing::{Listed, from_one, lines, read};
 
 type Reader = fn(&Path, Part) -> Result<Listed>;
 
@@ -69,45 +55,15 @@ impl Benchmark {
             classes.get(*class).cloned().map(Some).with_context(|| format!("{id:?} has a class that is not listed"))
         };
         let labels = rows.iter().map(label).collect::<Result<_>>().with_context(failure)?;
-        let (digests, origin) = match encoded {
-            Some(images) => (images.iter().map(|bytes| Digest::of(bytes)).collect(), Origin::Memory(images)),
-            None => {
-                let paths: Vec<_> = rows.iter().map(|row| root.join(&row.0)).collect();
-                let scope = root.join(if part == Part::Train { "train" } else { "test" });
-                (digests_of_files(&paths, &scope, cache), Origin::Files(paths))
-            }
+        let images = match encoded {
+            Some(images) => images.into_iter().map(Image::Bytes).collect(),
+            None => rows.iter().map(|row| Image::File(root.join(&row.0))).collect(),
         };
-        let ids = tables::texts(rows.iter().map(|row| Some(&row.0)));
-        let dataset = Dataset { kind: Kind::Images, ids, labels, provenance: Vec::new(), digests, origin };
+        let scope = root.join(if part == Part::Train { "train" } else { "test" });
+        let dataset =
+            Dataset::of_images(tables::texts(rows.iter().map(|row| Some(&row.0))), labels, images, &scope, cache);
         Ok((dataset, known.into_iter().filter_map(|class| classes.get(class).cloned()).collect()))
     }
-}
-
-fn read(root: &Path, name: &str) -> Result<Vec<u8>> {
-    let path = root.join(name);
-    super::read_file(&path).map_err(|reason| anyhow::anyhow!("{} {reason}", relative_name(&path, root)))
-}
-
-/// The lines of a text file that hold anything.
-fn lines(root: &Path, name: &str) -> Result<Vec<String>> {
-    let bytes = read(root, name)?;
-    Ok(encoding_rs::UTF_8
-        .decode(&bytes)
-        .0
-        .lines()
-        .map(str::trim)
-        .filter(|line| !line.is_empty())
-        .map(String::from)
-        .collect())
-}
-
-/// A class's place from 0, for its number from 1.
-fn from_one(number: &str) -> Result<usize> {
-    number
-        .parse::<usize>()
-        .ok()
-        .and_then(|n| n.checked_sub(1))
-        .with_context(|| format!("{number:?} is no class's number"))
 }
 
 #[cfg(test)]

@@ -2,6 +2,7 @@
 
 mod heif;
 mod jpeg;
+mod picture;
 mod rare_tiff;
 
 use std::io::Cursor;
@@ -9,23 +10,9 @@ use std::panic::catch_unwind;
 
 use anyhow::{Result, anyhow, bail, ensure};
 use image::metadata::Orientation;
-use image::{DynamicImage, ImageDecoder, ImageFormat, ImageReader, Limits, Rgb, RgbImage};
+use image::{DynamicImage, ImageDecoder, ImageFormat, ImageReader, Limits};
 
-const MOST_PIXELS: u64 = 256_000_000;
-
-pub struct Picture {
-    pub pixels: RgbImage,
-    /// The file's own width and height, upright, and how many of its pixels make one of `pixels` along a side.
-    pub size: (usize, usize),
-    pub shrunk_by: usize,
-}
-
-impl Picture {
-    fn whole(image: DynamicImage) -> Self {
-        let size = (image.width() as usize, image.height() as usize);
-        Self { pixels: if image.color().has_alpha() { on_white(image) } else { image.into_rgb8() }, size, shrunk_by: 1 }
-    }
-}
+use picture::{MOST_PIXELS, Picture, check_size, orientation_in, times};
 
 fn format_of(head: &[u8]) -> Option<ImageFormat> {
     let is_big_tiff = head.starts_with(b"II+\0") || head.starts_with(b"MM\0+");
@@ -35,21 +22,6 @@ fn format_of(head: &[u8]) -> Option<ImageFormat> {
 /// Whether a file that starts with `head` is an image. Signatures of two letters also start ordinary text.
 pub fn is_image(head: &[u8]) -> bool {
     heif::is_heif(head) || (format_of(head).is_some() && head.contains(&0))
-}
-
-/// JPEG always puts a signature before its EXIF data, and some writers of other formats do too.
-fn orientation_in(exif: &[u8]) -> Option<Orientation> {
-    Orientation::from_exif_chunk(exif.strip_prefix(b"Exif\0\0").unwrap_or(exif))
-}
-
-fn check_size(width: usize, height: usize) -> Result<()> {
-    ensure!(width > 0 && height > 0, "it has no pixels");
-    ensure!(
-        width as u64 * height as u64 <= MOST_PIXELS,
-        "{width} x {height} is over the limit of {} megapixels",
-        MOST_PIXELS / 1_000_000
-    );
-    Ok(())
 }
 
 /// A large JPEG is decoded at a half, a quarter or an eighth, while its short side keeps `enough` pixels.
@@ -90,21 +62,9 @@ fn other(bytes: &[u8], format: ImageFormat) -> Result<(Picture, Orientation)> {
     Ok((Picture::whole(DynamicImage::from_decoder(decoder)?), orientation))
 }
 
-fn times(a: u8, b: u8) -> u8 {
-    ((u32::from(a) * u32::from(b) + 127) / 255) as u8
-}
-
-fn on_white(image: DynamicImage) -> RgbImage {
-    let image = image.into_rgba8();
-    RgbImage::from_fn(image.width(), image.height(), |x, y| {
-        let [r, g, b, alpha] = image.get_pixel(x, y).0;
-        Rgb([r, g, b].map(|value| times(value, alpha) + (255 - alpha)))
-    })
-}
-
 #[cfg(test)]
 mod tests {
-    use image::{Rgba, RgbaImage};
+    use image::{Rgb, RgbImage, Rgba, RgbaImage};
 
     use super::*;
 

@@ -4,7 +4,7 @@ use candle_core::{CpuStorage, InplaceOp3, Layout, Result, Tensor, Var};
 use rayon::prelude::*;
 
 use super::contiguous;
-use crate::kernels::descent::{AdamRule, BETAS, EPSILON, SgdRule};
+use crate::kernels::arguments::{AdamRule, BETAS, EPSILON, SgdRule};
 
 pub fn sgd_step(weight: &Var, velocity: &Var, gradient: &Tensor, rule: SgdRule) -> Result<()> {
     let gradient = gradient.contiguous()?;

@@ -10,7 +10,7 @@ use rten_vecmath::MinMax;
 use super::gelu::rough_gelu;
 use super::matmul::SHAPES_AGREE;
 use super::vectorised;
-use crate::kernels::linear::Then;
+use crate::kernels::arguments::Then;
 
 type Gemm = GemmExecutor<u8, i8, i32>;
 

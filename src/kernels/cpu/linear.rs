@@ -8,7 +8,7 @@ use super::int8::Int8Weights;
 use super::matmul::{Operand, Packed, accumulate, add_to_rows};
 use super::with_values;
 use crate::config::Precision;
-use crate::kernels::linear::Then;
+use crate::kernels::arguments::Then;
 
 pub enum Frozen {
     F32 { weight: Packed, bias: Vec<f32> },

@@ -2,24 +2,26 @@
 
 use anyhow::Result;
 use candle_core::{Device, Tensor};
-use fast_image_resize::images::{CroppedImageMut, Image, ImageRef};
-use fast_image_resize::{FilterType, PixelType, ResizeAlg, ResizeOptions, Resizer};
+use fast_image_resize::images::{TypedCroppedImageMut, TypedImage, TypedImageRef};
+use fast_image_resize::pixels::U8x3;
+use fast_image_resize::{FilterType, ResizeAlg, ResizeOptions, Resizer};
 
-use crate::kernels::pictures::{PADDING, Patching, Picture};
+use crate::kernels::pixels::{PADDING, Patching, Picture};
 
 /// The square of RGB pixels that `picture` stands for.
 pub fn render(picture: &Picture) -> Result<Vec<u8>> {
     let ([x, y], side) = (picture.spans, picture.side);
-    let source = ImageRef::new(x.size as u32, y.size as u32, &picture.pixels, PixelType::U8x3)?;
-    let mut view = Image::from_vec_u8(side as u32, side as u32, PADDING.repeat(side.pow(2)), PixelType::U8x3)?;
-    let mut target = CroppedImageMut::new(&mut view, x.to as u32, y.to as u32, x.len as u32, y.len as u32)?;
+    // The untyped images would have every kind of pixel compiled, which is a third of this crate's code.
+    let source = TypedImageRef::<U8x3>::from_buffer(x.size as u32, y.size as u32, &picture.pixels)?;
+    let mut pixels = PADDING.repeat(side.pow(2));
+    let mut view = TypedImage::from_buffer(side as u32, side as u32, &mut pixels)?;
+    let mut target = TypedCroppedImageMut::from_ref(&mut view, x.to as u32, y.to as u32, x.len as u32, y.len as u32)?;
     // Catmull-Rom is Pillow's bicubic.
     let options = ResizeOptions::new()
         .resize_alg(ResizeAlg::Convolution(FilterType::CatmullRom))
         .crop(x.start, y.start, x.extent, y.extent);
-    Resizer::new().resize(&source, &mut target, &options)?;
+    Resizer::new().resize_typed(&source, &mut target, &options)?;
 
-    let mut pixels = view.into_vec();
     if picture.mirrored {
         pixels.as_chunks_mut::<3>().0.chunks_exact_mut(side).for_each(<[_]>::reverse);
     }

@@ -4,7 +4,7 @@ use candle_core::{DType, Result, Tensor};
 
 use super::launch::{Launch, sources};
 use super::{Gpu, at_once};
-use crate::kernels::descent::{AdamRule, BETAS, EPSILON, SgdRule};
+use crate::kernels::arguments::{AdamRule, BETAS, EPSILON, SgdRule};
 
 /// For a `weight` and the `others` that go with it.
 fn over(kernel: &str, weight: &Tensor, others: &[&Tensor]) -> Result<Launch> {

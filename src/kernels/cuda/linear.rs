@@ -7,8 +7,8 @@ use candle_core::{DType, Result, Tensor};
 use super::gemm::Extras;
 use super::{Gpu, as_rows, operand_type};
 use crate::config::Precision;
+use crate::kernels::arguments::Then;
 use crate::kernels::gradients::{is_wanted, record};
-use crate::kernels::linear::Then;
 
 /// A layer whose weights are rounded once.
 pub struct Frozen {

@@ -4,6 +4,7 @@
 //! Only [`driver`] needs the toolkit, so every build checks the rest.
 
 mod attention;
+mod call;
 mod descent;
 #[cfg_attr(not(feature = "cuda"), path = "driver/absent.rs")]
 mod driver;
@@ -11,10 +12,12 @@ mod gemm;
 #[cfg_attr(not(feature = "cuda"), expect(dead_code, reason = "only the driver reads a launch"))]
 mod launch;
 mod linear;
+mod lock;
 mod norm;
 mod partners;
 mod pictures;
 mod pointwise;
+mod problem;
 mod records;
 mod replay;
 mod rowwise;
@@ -22,14 +25,15 @@ mod search;
 mod select;
 mod transfer;
 
-use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::collections::{HashMap, VecDeque};
+use std::sync::{Arc, Mutex, Weak};
 
 use candle_core::{DType, Device, Result, Shape, Tensor};
 
-use driver::Card;
+use driver::{Card, Event, Pinned};
 pub use launch::{Compiled, KernelCache};
 pub use linear::Frozen;
+use lock::lock;
 pub use pictures::LONGEST_STEP;
 pub use pointwise::Spread;
 pub use records::{Batch, Record, Shelf, record_bytes};
@@ -49,16 +53,12 @@ pub struct Gpu {
     pub device: Device,
     /// Whether f32 products may round to TF32, and the CLS row's attention to f16.
     pub is_mixed: bool,
-    staging: Mutex<transfer::Staging>,
+    /// Pinned buffers by size, oldest first, each with the event after which it is free.
+    staging: Mutex<HashMap<usize, VecDeque<(Pinned, Event)>>>,
     /// While a [`Replay`] needs them to stay in place.
     constants: Mutex<Option<Constants>>,
     kernels: Box<dyn KernelCache>,
     card: Card,
-}
-
-/// What these locks guard stays whole through a panic.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// What a layer of some `precision` multiplies.

@@ -7,7 +7,7 @@ use rayon::prelude::*;
 use super::launch::{Launch, sources};
 use super::{Gpu, operand_type, residual_type};
 use crate::config::Precision;
-use crate::kernels::pictures::{PADDING, Patching, Picture, Span};
+use crate::kernels::pixels::{PADDING, Patching, Picture, Span};
 
 const PICTURES: &[&str] = sources!("row.cuh", "pictures.cu");
 

@@ -1,6 +1,6 @@
 //! Copies across the bus through pinned buffers, so that the host need not wait for them.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use bytemuck::{Pod, cast_slice};
@@ -13,9 +13,6 @@ use crate::kernels::values;
 
 /// A long copy goes in pieces of this size, and this much of the buffers of each size may be in flight.
 const PIECE: usize = 16 << 20;
-
-/// Buffers by size, oldest first, each with the event after which it is free.
-pub type Staging = HashMap<usize, VecDeque<(Pinned, Event)>>;
 
 fn size_for(len: usize) -> usize {
     len.next_power_of_two().max(4096)

@@ -4,8 +4,8 @@
 
 use candle_core::{Device, Result, Tensor};
 
+use super::settings::{Adjustment, Energy};
 use crate::cluster::Labels;
-use crate::config::{Adjustment, Energy};
 use crate::kernels::{
     Partners, dots, log_softmax, mean_row, mean_surprise, plus_row, row_dots, softmax, softplus, times_row, unit,
 };

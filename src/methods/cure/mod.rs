@@ -1,6 +1,7 @@
 //! CURE: supervised tuning on the labelled rows (stage I), then discovery on all of them (stage II).
 
 pub mod losses;
+mod settings;
 mod stage_one;
 mod stage_two;
 
@@ -8,21 +9,23 @@ use anyhow::Result;
 
 use super::optimiser::Rule;
 use super::trainer::{Draw, Phase, epochs_for};
-use super::{Facts, Job, Method, Trained, Tuned, Unfrozen, digest_of};
+use super::{AskedSchedule, Facts, Job, Method, Trained, Tuned, Unfrozen};
 use crate::cluster::Rows;
-use crate::config::{Clusterer, Settings, Views};
+use crate::config::{Clusterer, Views, flatten};
+use crate::vit::digest_of;
+use settings::Asked;
+pub use settings::Cure;
 use stage_one::StageOne;
 use stage_two::StageTwo;
 
-pub struct Cure;
-
 impl Method for Cure {
-    fn section(&self) -> &'static str {
-        "cure."
-    }
+    type Asked = Asked;
+    const POSITIVE: &[&str] =
+        &["cure.teacher_start", "cure.teacher_end", "cure.virtual_sampling", "cure.c2p_every", "cure.c2p_images"];
+    const FRACTIONS: &[&str] = &["cure.tune_alpha", "cure.teacher_warmup", "cure.prior_power", "cure.neighbour_share"];
+    const IS_GUIDED: bool = true;
 
-    fn settle(&self, settings: &mut Settings, facts: &Facts) {
-        let (finetune, cure) = (&mut settings.finetune, &mut settings.cure);
+    fn settle(cure: &mut Asked, finetune: &mut AskedSchedule, facts: &Facts) {
         let batch_size = finetune.batch_size.settle(if facts.has_images { 128 } else { 256 });
         let epochs_for = |steps, rows| epochs_for(steps, rows, batch_size);
         finetune.clusterer.settle(Clusterer::Guided);
@@ -52,39 +55,45 @@ impl Method for Cure {
     }
 
     fn train(&self, job: &Job) -> Result<Trained> {
-        let (settings, cure) = (job.settings, &job.settings.cure);
+        let (shared, cure) = (job.trainer.shared, self);
         let (mut tuned, mut history) = (Tuned::new(), Vec::new());
         // One class gives nothing to tell apart.
-        if cure.tune_epochs.settled() > 0 && job.labels.known > 1 {
+        if cure.tune_epochs > 0 && job.labels.known > 1 {
             let rows: Vec<usize> = job.labels.labelled().map(|(row, _)| row).collect();
-            let keys = ["finetune.first_block", "cure.tune_", "cure.energy_form", "cure.energy_epsilon"];
+            let mut own = flatten(self)?;
+            own.retain(|key, _| key.starts_with("tune_") || ["energy_form", "energy_epsilon"].contains(&key.as_str()));
             let phase = Phase {
                 name: "stage I",
-                ingredients: job.backbone.ingredients("stage I", &rows).settings(settings, &keys),
+                ingredients: job
+                    .backbone
+                    .ingredients("stage I", &rows)
+                    .with(&own)
+                    .value("first block", shared.first_block),
                 labels: &job.labels.select(&rows),
-                epochs: cure.tune_epochs.settled(),
+                epochs: cure.tune_epochs,
                 lr: cure.tune_lr,
-                rule: Rule::sgd(&settings.finetune),
+                rule: Rule::sgd(&shared.schedule),
                 draw: Draw::Centres,
             };
             let encoder = job.backbone.encoder(&tuned, Unfrozen::FromFirstBlock, &rows, Views::Stored(1))?;
-            history = job.trainer.train(&phase, &*encoder, &StageOne::new(settings, phase.labels, &*encoder)?)?;
+            history =
+                job.trainer.train(&phase, &*encoder, &StageOne::new(self, shared.seed, phase.labels, &*encoder)?)?;
             tuned = encoder.tuned();
         }
 
         let rows: Vec<usize> = (0..job.labels.of_row.len()).collect();
-        let ingredients = job.backbone.ingredients("stage II", &rows).settings(settings, &["finetune.", "cure."]);
+        let ingredients = job.backbone.ingredients("stage II", &rows).with(self).with(shared);
         let phase = Phase {
             name: "stage II",
             ingredients: ingredients.value("classes", job.classes).input("stage I", digest_of(&tuned)?),
             labels: job.labels,
-            epochs: settings.finetune.epochs.settled(),
-            lr: settings.finetune.lr.settled(),
-            rule: Rule::sgd(&settings.finetune),
+            epochs: shared.schedule.epochs,
+            lr: shared.schedule.lr,
+            rule: Rule::sgd(&shared.schedule),
             draw: Draw::TwoViews,
         };
-        let encoder = job.backbone.encoder(&tuned, Unfrozen::LastBlock, &rows, settings.finetune.views.settled())?;
-        let objective = StageTwo::new(settings, job.labels, job.classes, &*encoder)?;
+        let encoder = job.backbone.encoder(&tuned, Unfrozen::LastBlock, &rows, shared.views)?;
+        let objective = StageTwo::new(self, shared, job.labels, job.classes, &*encoder)?;
         history.extend(job.trainer.train(&phase, &*encoder, &objective)?);
         tuned.extend(encoder.tuned());
         let prototypes = Rows::from_tensor(&objective.prototypes.variable)?.into_unit();

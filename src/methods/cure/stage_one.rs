@@ -3,16 +3,15 @@
 use anyhow::Result;
 
 use super::losses::{alignment, contrastive_alignment, cross_entropy, energy_penalty, log_posterior, semantic_energy};
+use super::settings::{Alignment, Cure, PrototypeStart};
 use crate::cluster::{Labels, centroids};
-use crate::config::{self, Alignment, PrototypeStart, Settings};
 use crate::kernels::{dots, seeded, unit};
-use crate::methods::Objective;
 use crate::methods::layers::{Projection, START_LENGTH, random_prototypes};
 use crate::methods::optimiser::Parameter;
-use crate::methods::{Batch, Encoder, Terms};
+use crate::methods::{Batch, Encoder, Objective, Terms};
 
 pub struct StageOne<'a> {
-    settings: &'a config::Cure,
+    settings: &'a Cure,
     labels: &'a Labels,
     prototypes: Parameter,
     /// Eq. 5's Phi, and its parameters.
@@ -21,9 +20,8 @@ pub struct StageOne<'a> {
 }
 
 impl<'a> StageOne<'a> {
-    pub fn new(settings: &'a Settings, labels: &'a Labels, encoder: &dyn Encoder) -> Result<Self> {
-        let (cure, width, device, rng) =
-            (&settings.cure, encoder.width(), encoder.device(), &mut seeded(settings.seed, "stage I"));
+    pub fn new(cure: &'a Cure, seed: u32, labels: &'a Labels, encoder: &dyn Encoder) -> Result<Self> {
+        let (width, device, rng) = (encoder.width(), encoder.device(), &mut seeded(seed, "stage I"));
         let widths = match cure.tune_alignment {
             Alignment::Linear => &[width, 256][..],
             Alignment::Mlp => &[width, 2048, 256],

@@ -1,14 +1,16 @@
 use candle_core::{Device, Tensor};
 
 use super::losses::*;
+use super::settings::{Adjustment, Energy};
 use super::*;
 use crate::cluster::testing::blobs;
-use crate::config::{Adjustment, Auto, Energy};
+use crate::config::Auto;
 use crate::kernels::testing::{assert_close, assert_gradient};
 use crate::kernels::unit;
+use crate::methods::Encoder;
+use crate::methods::adapter::Adapter;
 use crate::methods::step::{gradients, total};
 use crate::methods::testing::*;
-use crate::methods::{Adapter, Encoder};
 
 #[test]
 fn stage_one_terms_equal_pytorchs() -> Result<()> {
@@ -51,22 +53,22 @@ fn stage_two_terms_equal_pytorchs() -> Result<()> {
 
 #[test]
 fn every_tensor_of_stage_one_has_the_gradient_of_finite_differences() -> Result<()> {
-    for (first, alignment) in [(0, "cure.tune_alignment=linear"), (2, "cure.tune_alignment=mlp")] {
+    for (first, alignment) in [(0, "tune_alignment = 'linear'"), (2, "tune_alignment = 'mlp'")] {
         let (settings, encoder, labels) =
-            (settled(&Cure, &[alignment]), blocks(first)?, labels(&[0, 1, 2, 0, 1, 2], 3));
+            (settled::<Cure>(alignment).0, blocks(first)?, labels(&[0, 1, 2, 0, 1, 2], 3));
         assert_eq!(encoder.variables().len(), 17 * (3 - first));
-        assert_all_gradients(&encoder, &StageOne::new(&settings, &labels, &encoder)?, &labels, 1)?;
+        assert_all_gradients(&encoder, &StageOne::new(&settings, 0, &labels, &encoder)?, &labels, 1)?;
     }
     Ok(())
 }
 
 #[test]
 fn every_tensor_of_stage_two_has_the_gradient_of_finite_differences() -> Result<()> {
-    let (settings, labels, points) =
-        (settled(&Cure, &["cure.contrastive_weight=1"]), labels(&[0, 1, -1, -1, 0, -1], 2), blobs(3, 2, 10, 1.0));
+    let ((own, shared), labels, points) =
+        (settled::<Cure>("contrastive_weight = 1"), labels(&[0, 1, -1, -1, 0, -1], 2), blobs(3, 2, 10, 1.0));
     let adapter = Adapter::new(points, &labels, 2, &Tuned::new(), &Device::Cpu)?;
     for encoder in [&blocks(2)? as &dyn Encoder, &adapter] {
-        assert_all_gradients(encoder, &StageTwo::new(&settings, &labels, 3, encoder)?, &labels, 2)?;
+        assert_all_gradients(encoder, &StageTwo::new(&own, &shared, &labels, 3, encoder)?, &labels, 2)?;
     }
     Ok(())
 }
@@ -98,23 +100,24 @@ fn a_batch_in_chunks_has_the_same_gradients() -> Result<()> {
 #[test]
 fn stage_one_is_short_whatever_the_size() {
     for (labelled, epochs) in [(18, 10), (1308, 10), (20_000, 2)] {
-        let mut settings = Settings::default();
-        Cure.settle(
-            &mut settings,
+        let mut own = Asked::default();
+        Cure::settle(
+            &mut own,
+            &mut Default::default(),
             &Facts { rows: 3 * labelled, labelled, has_images: true, tunes_one_block: false, on_cpu: true },
         );
-        assert_eq!(settings.cure.tune_epochs, Auto::Is(epochs));
+        assert_eq!(own.tune_epochs, Auto::Is(epochs));
     }
 }
 
 #[cfg(feature = "cuda")]
 #[test]
 fn on_cuda_both_stages_have_the_cpus_gradients() -> Result<()> {
-    for (first, alignment) in [(0, "cure.tune_alignment=linear"), (2, "cure.tune_alignment=mlp")] {
-        let (settings, labels) = (settled(&Cure, &[alignment]), labels(&[0, 1, 2, 0, 1, 2], 3));
-        assert_same_on_cuda(first, &labels, 1, |encoder| Ok(Box::new(StageOne::new(&settings, &labels, encoder)?)))?;
+    for (first, alignment) in [(0, "tune_alignment = 'linear'"), (2, "tune_alignment = 'mlp'")] {
+        let (settings, labels) = (settled::<Cure>(alignment).0, labels(&[0, 1, 2, 0, 1, 2], 3));
+        assert_same_on_cuda(first, &labels, 1, |encoder| Ok(Box::new(StageOne::new(&settings, 0, &labels, encoder)?)))?;
     }
-    let settings = settled(&Cure, &["cure.contrastive_weight=1"]);
+    let (own, shared) = settled::<Cure>("contrastive_weight = 1");
     let labels = crate::cluster::Labels { absent: vec![1], ..labels(&[0, 1, -1, -1, 0, -1], 2) };
-    assert_same_on_cuda(2, &labels, 2, |encoder| Ok(Box::new(StageTwo::new(&settings, &labels, 3, encoder)?)))
+    assert_same_on_cuda(2, &labels, 2, |encoder| Ok(Box::new(StageTwo::new(&own, &shared, &labels, 3, encoder)?)))
 }

@@ -4,7 +4,8 @@ use anyhow::{Result, ensure};
 use candle_core::Device;
 
 use crate::cluster::{Clustering, Labels, Rows, Table, best_matching, centroids, choose_prototypes, map_products};
-use crate::config::{AbsentRule, Settings};
+use crate::config::AbsentRule;
+use crate::methods::Shared;
 
 /// Eq. 5's `k`.
 const RANKS: usize = 2;
@@ -46,19 +47,19 @@ impl Aligned {
         memory: &Rows,
         labels: &Labels,
         classes: usize,
-        settings: &Settings,
-        seed: u32,
+        quantile: f64,
+        shared: Shared,
         device: &Device,
     ) -> Result<Self> {
-        let by_quantile = (settings.survey.absent.settled() == AbsentRule::Quantile)
-            .then(|| labels.known - (settings.sepnet.quantile * labels.known as f64).ceil() as usize);
+        let by_quantile = (shared.absent == AbsentRule::Quantile)
+            .then(|| labels.known - (quantile * labels.known as f64).ceil() as usize);
         let (free, count) = (memory.select(&labels.unlabelled()), classes - by_quantile.unwrap_or(labels.absent.len()));
         ensure!(
             (1..=free.len()).contains(&count),
             "SEPNet cannot make {count} clusters of {} unlabelled rows; change classes, or set finetune.method=cure",
             free.len()
         );
-        let clustering = Clustering { clusterer: settings.finetune.clusterer.settled(), count, seed, device };
+        let clustering = Clustering { clusterer: shared.schedule.clusterer, count, seed: shared.seed, device };
         let clusters = clustering.partition(&free, &Labels::new(vec![None; free.len()], 0))?;
         let unlabelled = centroids(&free, clusters.into_iter().enumerate(), count);
         let labelled = centroids(memory, labels.labelled(), labels.known);

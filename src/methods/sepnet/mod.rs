@@ -4,26 +4,27 @@ mod alignment;
 mod losses;
 mod pretraining;
 mod prototypical;
+mod settings;
 
 use anyhow::Result;
 
 use super::optimiser::Rule;
 use super::trainer::{Draw, Phase, epochs_for};
-use super::{Facts, Job, Method, Trained, Tuned, Unfrozen, digest_of};
+use super::{AskedSchedule, Facts, Job, Method, Trained, Tuned, Unfrozen};
 use crate::cluster::Labels;
-use crate::config::{Clusterer, Settings};
+use crate::config::Clusterer;
+use crate::vit::digest_of;
 use pretraining::Pretraining;
 use prototypical::Prototypical;
-
-pub struct Sepnet;
+use settings::Asked;
+pub use settings::Sepnet;
 
 impl Method for Sepnet {
-    fn section(&self) -> &'static str {
-        "sepnet."
-    }
+    type Asked = Asked;
+    const POSITIVE: &[&str] = &["sepnet.quantile", "sepnet.peb_images"];
+    const FRACTIONS: &[&str] = &["sepnet.memory_momentum", "sepnet.quantile"];
 
-    fn settle(&self, settings: &mut Settings, facts: &Facts) {
-        let (finetune, sepnet) = (&mut settings.finetune, &mut settings.sepnet);
+    fn settle(sepnet: &mut Asked, finetune: &mut AskedSchedule, facts: &Facts) {
         let batch_size = finetune.batch_size.settle(if facts.has_images && facts.on_cpu { 128 } else { 512 });
         // The paper's 8e-3 for pre-training destroys the backbone.
         sepnet.pretrain_lr.settle(finetune.lr.settle(3e-4));
@@ -34,35 +35,38 @@ impl Method for Sepnet {
         sepnet.peb_images.settle(if facts.on_cpu { 4 } else { 128 });
     }
 
+    fn whole_images(&self) -> usize {
+        if self.peb_weight == 0.0 { 0 } else { self.peb_images }
+    }
+
     fn train(&self, job: &Job) -> Result<Trained> {
-        let (settings, rows) = (job.settings, (0..job.labels.of_row.len()).collect::<Vec<_>>());
-        let encoder =
-            job.backbone.encoder(&Tuned::new(), Unfrozen::LastBlock, &rows, settings.finetune.views.settled())?;
+        let (shared, rows) = (job.trainer.shared, (0..job.labels.of_row.len()).collect::<Vec<_>>());
+        let encoder = job.backbone.encoder(&Tuned::new(), Unfrozen::LastBlock, &rows, shared.views)?;
         // Pre-training does not read which classes are absent, so every rule for that shares it.
         let labels = Labels::new(job.labels.of_row.clone(), job.labels.known);
         let pretraining = Phase {
             name: "pre-training",
-            ingredients: job.backbone.ingredients("pre-training", &rows).settings(settings, &["finetune.views"]),
+            ingredients: job.backbone.ingredients("pre-training", &rows).value("views", shared.views),
             labels: &labels,
-            epochs: settings.sepnet.pretrain_epochs.settled(),
-            lr: settings.sepnet.pretrain_lr.settled(),
-            rule: Rule::AdamW { weight_decay: settings.sepnet.weight_decay },
+            epochs: self.pretrain_epochs,
+            lr: self.pretrain_lr,
+            rule: Rule::AdamW { weight_decay: self.weight_decay },
             draw: Draw::TwoViews,
         };
-        let mut history = job.trainer.train(&pretraining, &*encoder, &Pretraining::new(settings, &*encoder)?)?;
+        let mut history =
+            job.trainer.train(&pretraining, &*encoder, &Pretraining::new(self, shared.seed, &*encoder)?)?;
 
-        let keys = ["finetune.", "sepnet.", "survey.absent"];
-        let ingredients = job.backbone.ingredients("prototypical", &rows).settings(settings, &keys);
+        let ingredients = job.backbone.ingredients("prototypical", &rows).with(self).with(shared);
         let phase = Phase {
             name: "prototypical",
             ingredients: ingredients.value("classes", job.classes).input("pre-training", digest_of(&encoder.tuned())?),
             labels: job.labels,
-            epochs: settings.finetune.epochs.settled(),
-            lr: settings.finetune.lr.settled(),
+            epochs: shared.schedule.epochs,
+            lr: shared.schedule.lr,
             draw: Draw::OneView,
             ..pretraining
         };
-        let objective = Prototypical::new(settings, job.labels, job.classes, &*encoder)?;
+        let objective = Prototypical::new(self, shared, job.labels, job.classes, &*encoder)?;
         history.extend(job.trainer.train(&phase, &*encoder, &objective)?);
         let last = objective.aligned()?.moved_to(&encoder.centre_features(&rows)?, job.labels);
         Ok(Trained { tuned: encoder.tuned(), prototypes: last.prototypes, absent: last.absent, history })

@@ -2,13 +2,12 @@
 
 use anyhow::Result;
 
+use super::Sepnet;
 use super::losses::multi_task_pretraining;
-use crate::config::Settings;
 use crate::kernels::seeded;
-use crate::methods::Objective;
 use crate::methods::layers::Projection;
 use crate::methods::optimiser::Parameter;
-use crate::methods::{Batch, Encoder, Terms};
+use crate::methods::{Batch, Encoder, Objective, Terms};
 
 pub struct Pretraining {
     projection: Projection,
@@ -16,10 +15,9 @@ pub struct Pretraining {
 }
 
 impl Pretraining {
-    pub fn new(settings: &Settings, encoder: &dyn Encoder) -> Result<Self> {
-        let projection =
-            Projection::deep(encoder.width(), &mut seeded(settings.seed, "pre-training"), encoder.device())?;
-        Ok(Self { head: projection.parameters(settings.sepnet.pretrain_lr.settled())?, projection })
+    pub fn new(sepnet: &Sepnet, seed: u32, encoder: &dyn Encoder) -> Result<Self> {
+        let projection = Projection::deep(encoder.width(), &mut seeded(seed, "pre-training"), encoder.device())?;
+        Ok(Self { head: projection.parameters(sepnet.pretrain_lr)?, projection })
     }
 }
 

@@ -7,16 +7,16 @@ use candle_core::{DType, Tensor, Var};
 
 use super::alignment::Aligned;
 use super::losses::{cross_entropy, log_distribution, patch_entropy_balance, prototypical_contrast, remembered};
+use super::settings::{Balanced, PrototypeUpdate, Sepnet};
 use crate::cluster::{Labels, Rows, centroids};
-use crate::config::{Balanced, PrototypeUpdate, Settings};
 use crate::kernels::{Linear, NOBODY, dots, replace_rows, select_rows, values};
-use crate::methods::Objective;
 use crate::methods::losses::keys;
 use crate::methods::optimiser::Parameter;
-use crate::methods::{Batch, Encoder, Terms};
+use crate::methods::{Batch, Encoder, Objective, Shared, Terms};
 
 pub struct Prototypical<'a> {
-    settings: &'a Settings,
+    sepnet: &'a Sepnet,
+    shared: &'a Shared,
     labels: &'a Labels,
     /// Eq. 8's linear head: its weight and its bias.
     head: [Parameter; 2],
@@ -32,15 +32,22 @@ pub struct Prototypical<'a> {
 }
 
 impl<'a> Prototypical<'a> {
-    pub fn new(settings: &'a Settings, labels: &'a Labels, classes: usize, encoder: &dyn Encoder) -> Result<Self> {
-        let (width, lr) = (encoder.width(), settings.finetune.lr.settled());
+    pub fn new(
+        sepnet: &'a Sepnet,
+        shared: &'a Shared,
+        labels: &'a Labels,
+        classes: usize,
+        encoder: &dyn Encoder,
+    ) -> Result<Self> {
+        let (width, lr) = (encoder.width(), shared.schedule.lr);
         let zeros = |shape: &[usize]| Var::zeros(shape, DType::F32, encoder.device());
         let head = [
             Parameter::new("head.weight", &zeros(&[classes, width])?, lr)?,
             Parameter::new("head.bias", &zeros(&[classes])?, lr)?,
         ];
         Ok(Self {
-            settings,
+            sepnet,
+            shared,
             labels,
             head,
             memory: zeros(&[labels.of_row.len(), width])?,
@@ -58,9 +65,11 @@ impl<'a> Prototypical<'a> {
     }
 
     fn refined(&self, epoch: usize, memory: &Rows) -> Result<Aligned> {
-        let (sepnet, seed) = (&self.settings.sepnet, self.settings.seed.wrapping_add(epoch as u32));
-        let afresh =
-            || Aligned::find(memory, self.labels, self.prototypes.dim(0)?, self.settings, seed, self.memory.device());
+        let (sepnet, shared) =
+            (self.sepnet, Shared { seed: self.shared.seed.wrapping_add(epoch as u32), ..*self.shared });
+        let afresh = || {
+            Aligned::find(memory, self.labels, self.prototypes.dim(0)?, sepnet.quantile, shared, self.memory.device())
+        };
         if epoch == 0 {
             return afresh();
         }
@@ -80,20 +89,20 @@ impl<'a> Prototypical<'a> {
 
     fn remember(&self, batch: &Batch) -> Result<()> {
         let (memory, rows) = (self.memory.as_detached_tensor(), &batch.labels.rows);
-        let updated = remembered(&select_rows(&memory, rows)?, batch.features, self.settings.sepnet.memory_momentum)?;
+        let updated = remembered(&select_rows(&memory, rows)?, batch.features, self.sepnet.memory_momentum)?;
         Ok(replace_rows(&memory, rows, &updated)?)
     }
 
     /// What Eq. 7 is taken over, a row each. Embeddings have no patches.
     fn balanced(&self, batch: &Batch) -> Result<Option<Tensor>> {
-        let sepnet = &self.settings.sepnet;
-        if sepnet.peb_weight.settled() == 0.0 {
+        let sepnet = self.sepnet;
+        if sepnet.peb_weight == 0.0 {
             return Ok(None);
         }
         if sepnet.peb_on == Balanced::Cls {
             return Ok(Some(batch.features.clone()));
         }
-        let patches = batch.encoder.patches(batch.input, sepnet.peb_images.settled())?;
+        let patches = batch.encoder.patches(batch.input, sepnet.peb_images)?;
         Ok(patches.map(|patches| patches.flatten_to(1)).transpose()?)
     }
 }
@@ -135,7 +144,7 @@ impl Objective for Prototypical<'_> {
 
     /// Eq. 9, with Eq. 6c.
     fn loss(&self, batch: &Batch) -> Result<Terms> {
-        let (sepnet, features, classes) = (&self.settings.sepnet, batch.features, &batch.labels.classes);
+        let (sepnet, features, classes) = (self.sepnet, batch.features, &batch.labels.classes);
         let (device, present) = (features.device(), self.present().clone());
         let (known, present) =
             (keys(self.labels.known, device, Some)?, keys(present.len(), device, |i| Some(present[i]))?);
@@ -154,7 +163,7 @@ impl Objective for Prototypical<'_> {
             vec![("pcl", sepnet.pcl_weight, contrast), ("ce", sepnet.ce_weight, cross_entropy(&logits, &targets)?)];
         if let Some(rows) = self.balanced(batch)? {
             let balance = patch_entropy_balance(&log_distribution(&rows, &unlabelled)?, sepnet.uniformity_weight)?;
-            terms.push(("peb", sepnet.peb_weight.settled(), balance));
+            terms.push(("peb", sepnet.peb_weight, balance));
         }
         self.remember(batch)?;
         Ok(terms)

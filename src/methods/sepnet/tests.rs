@@ -6,9 +6,9 @@ use super::*;
 use crate::cluster::testing::blobs;
 use crate::cluster::{Labels, Rows};
 use crate::kernels::unit;
-use crate::methods::Objective;
+use crate::methods::adapter::Adapter;
 use crate::methods::testing::*;
-use crate::methods::{Adapter, Batch, Encoder};
+use crate::methods::{Batch, Encoder, Objective, Shared};
 
 #[test]
 fn the_terms_equal_pytorchs() -> Result<()> {
@@ -31,9 +31,9 @@ fn the_terms_equal_pytorchs() -> Result<()> {
 #[test]
 fn every_tensor_of_both_phases_has_the_gradient_of_finite_differences() -> Result<()> {
     let labels = labels(&[0, 1, -1, -1, 0, -1], 2);
-    let (settings, encoder) = (settled(&Sepnet, &["sepnet.ce_weight=1"]), blocks(2)?);
-    assert_all_gradients(&encoder, &Pretraining::new(&settings, &encoder)?, &labels, 2)?;
-    assert_all_gradients(&encoder, &Prototypical::new(&settings, &labels, 3, &encoder)?, &labels, 1)?;
+    let ((own, shared), encoder) = (settled::<Sepnet>("ce_weight = 1"), blocks(2)?);
+    assert_all_gradients(&encoder, &Pretraining::new(&own, 0, &encoder)?, &labels, 2)?;
+    assert_all_gradients(&encoder, &Prototypical::new(&own, &shared, &labels, 3, &encoder)?, &labels, 1)?;
     // The patches alone reach the last block too.
     let input = encoder.load(&samples(1))?;
     let patches = || encoder.patches(&input, 6).unwrap().unwrap().flatten_to(1).unwrap();
@@ -47,10 +47,10 @@ fn every_tensor_of_both_phases_has_the_gradient_of_finite_differences() -> Resul
 
 #[test]
 fn the_memory_moves_towards_a_batch() -> Result<()> {
-    let (settings, labels) = (settled(&Sepnet, &["sepnet.memory_momentum=0.75"]), labels(&[0, -1, -1, -1], 1));
+    let ((own, shared), labels) = (settled::<Sepnet>("memory_momentum = 0.75"), labels(&[0, -1, -1, -1], 1));
     let points = blobs(2, 2, 5, 0.3);
     let encoder = Adapter::new(points.clone(), &labels, 1, &Tuned::new(), &Device::Cpu)?;
-    let objective = Prototypical::new(&settings, &labels, 2, &encoder)?;
+    let objective = Prototypical::new(&own, &shared, &labels, 2, &encoder)?;
     objective.begin_epoch(0, &encoder)?;
     objective.before_steps()?;
     let (features, input) = (&points.select(&[3]).to_tensor(&Device::Cpu)?, &encoder.load(&samples(1)[2..3])?);
@@ -72,8 +72,9 @@ fn the_quantile_drops_the_worst_matches() -> Result<()> {
     // Blobs 0 to 3 are known, of which blob 1 has no unlabelled row; blob 4 is new.
     let points = blobs(5, 20, 16, 0.1);
     let of_row = (0..100).map(|row| (row % 5 == 1 || (row < 50 && row % 5 < 4)).then_some(row % 5)).collect();
-    let (labels, settings) = (Labels::new(of_row, 4), settled(&Sepnet, &["survey.absent=quantile"]));
-    let aligned = Aligned::find(&points, &labels, 5, &settings, 0, &Device::Cpu)?;
+    let (labels, shared) =
+        (Labels::new(of_row, 4), Shared { absent: crate::config::AbsentRule::Quantile, ..settled::<Sepnet>("").1 });
+    let aligned = Aligned::find(&points, &labels, 5, 0.75, shared, &Device::Cpu)?;
     assert_eq!(aligned.absent, [1]);
     assert!(aligned.targets(&points, &labels).into_iter().enumerate().all(|(row, class)| class == row % 5));
     // With fewer clusters than classes, the class that is left over is the worst.
@@ -90,7 +91,7 @@ fn the_quantile_drops_the_worst_matches() -> Result<()> {
 #[cfg(feature = "cuda")]
 #[test]
 fn on_cuda_both_phases_have_the_cpus_gradients() -> Result<()> {
-    let (settings, labels) = (settled(&Sepnet, &["sepnet.ce_weight=1"]), labels(&[0, 1, -1, -1, 0, -1], 2));
-    assert_same_on_cuda(2, &labels, 2, |encoder| Ok(Box::new(Pretraining::new(&settings, encoder)?)))?;
-    assert_same_on_cuda(2, &labels, 1, |encoder| Ok(Box::new(Prototypical::new(&settings, &labels, 3, encoder)?)))
+    let ((own, shared), labels) = (settled::<Sepnet>("ce_weight = 1"), labels(&[0, 1, -1, -1, 0, -1], 2));
+    assert_same_on_cuda(2, &labels, 2, |encoder| Ok(Box::new(Pretraining::new(&own, 0, encoder)?)))?;
+    assert_same_on_cuda(2, &labels, 1, |encoder| Ok(Box::new(Prototypical::new(&own, &shared, &labels, 3, encoder)?)))
 }

@@ -2,8 +2,8 @@
 
 use candle_core::{DType, Device, Result, Shape, Tensor};
 
-use super::gemm::{Addresses, Problem};
 use super::launch::{KernelCache, Launch};
+use super::problem::{Addresses, Problem};
 
 /// Declares a type that has no values, with methods that therefore cannot be called.
 macro_rules! impossible {

@@ -14,8 +14,8 @@ use candle_core::cuda::cudarc::driver::sys::CUstream;
 use candle_core::cuda::cudarc::driver::{CudaSlice, CudaStream, DevicePtr};
 use candle_core::{DType, Error, Result};
 
-use crate::kernels::cuda::gemm::{Addresses, Matrix, Problem};
-use crate::kernels::cuda::lock;
+use crate::kernels::cuda::lock::lock;
+use crate::kernels::cuda::problem::{Addresses, Matrix, Problem};
 
 /// What NVIDIA recommends for Hopper.
 const WORKSPACE: usize = 32 << 20;

@@ -11,7 +11,7 @@ use candle_core::cuda::cudarc::nvrtc::{result, sys};
 use candle_core::{Error, Result};
 
 use crate::kernels::cuda::launch::{Compiled, KernelCache, Launch};
-use crate::kernels::cuda::lock;
+use crate::kernels::cuda::lock::lock;
 
 /// The driver takes PTX for the oldest architecture on to any later one, and keeps what it makes of it on disk.
 const OPTIONS: [&str; 4] =

@@ -11,8 +11,8 @@ use candle_core::cuda::{CudaStorageSlice, WrapErr};
 use candle_core::op::BackpropOp;
 use candle_core::{CudaDevice, DType, Device, Result, Shape, Storage, Tensor};
 
-use super::gemm::{Addresses, Problem};
 use super::launch::{KernelCache, Launch};
+use super::problem::{Addresses, Problem};
 
 const OLDEST: (i32, i32) = (8, 0);
 

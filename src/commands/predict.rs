@@ -1,0 +1,169 @@
+//! Sorting new images or embeddings into a finished run's categories, from its folder alone.
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use arrow_array::cast::AsArray;
+use arrow_array::{Array, BooleanArray, RecordBatch};
+use serde::Serialize;
+
+use super::Shard;
+use crate::config::{Auto, ByteSize, DeviceChoice, LabelDepth, Split};
+use crate::dataset::Dataset;
+use crate::error::Error;
+use crate::kernels::Engine;
+use crate::pipeline::classify::{Classified, classify};
+use crate::pipeline::files::{INPUT, Input, assigned, finished_run};
+use crate::plan::Settings;
+use crate::progress::Reporter;
+use crate::store::{Cache, Digest, read_json, replace_file, tables, write_json};
+use crate::tokens::Tools;
+use crate::vit::Checkpoint;
+
+/// How much of a source one call covers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Share {
+    Whole,
+    /// Into a folder beside the table, named as it is but ending in `.shards`.
+    One(Shard),
+    /// Joins this many shards into the table, and computes nothing.
+    Merge(usize),
+}
+
+/// What a shard leaves beside its table.
+#[derive(Serialize, serde::Deserialize)]
+struct Receipt {
+    /// Of the run's model and the source.
+    of: Digest,
+    table: Digest,
+    skipped: Vec<(String, String)>,
+}
+
+/// What [`predict`] wrote.
+#[derive(Clone, Debug, Serialize)]
+pub struct Predicted {
+    /// The table.
+    pub out: PathBuf,
+    /// How many rows it has.
+    pub rows: usize,
+    /// How many of them are in new categories.
+    pub rows_new: usize,
+    /// How many are unlike every category.
+    pub outliers: usize,
+    /// The id of each row that could not be read, and why.
+    pub skipped: Vec<(String, String)>,
+}
+
+/// Writes to the Parquet file `out` a category for each row of the settings' source, from the finished run in the
+/// folder `run`. Of the other settings only `device` and `memory.gpu` are read: the preprocessing is the run's own.
+pub fn predict(
+    run: &Path,
+    settings: Settings,
+    out: &Path,
+    cache: Cache,
+    reporter: Arc<dyn Reporter>,
+) -> Result<Predicted, Error> {
+    Ok(predict_share(run, settings, out, Share::Whole, cache, reporter)?)
+}
+
+pub fn predict_share(
+    run: &Path,
+    mut settings: Settings,
+    out: &Path,
+    share: Share,
+    cache: Cache,
+    reporter: Arc<dyn Reporter>,
+) -> Result<Predicted> {
+    let model = finished_run(run, &cache)?;
+    let is_earlier_prediction =
+        || tables::open(out).is_ok_and(|file| file.schema().column_with_name("is_outlier").is_some());
+    ensure!(
+        !out.exists() || is_earlier_prediction(),
+        "{} exists and is not a table of predictions; choose another --out",
+        out.display()
+    );
+    ensure!(
+        out.extension().is_some_and(|ending| ending == "parquet"),
+        "predictions are a Parquet table, so --out must end in .parquet"
+    );
+    (settings.source.label_depth, settings.source.columns.label) = (Auto::Is(LabelDepth::Level(0)), String::new());
+    let (dataset, _) = Dataset::open(&mut settings.source, &Split::default(), &cache, &*reporter)?;
+
+    let of = Digest::of_value(&(model, &dataset.digests, tables::as_text(&dataset.ids)?.iter().collect::<Vec<_>>()));
+    let machine = match read_json(&run.join(INPUT))? {
+        Input::Images { precision, .. } => {
+            settings.extract.precision = Auto::Is(precision);
+            settings.machine(
+                Some(&Checkpoint::saved(&run.join("model"), &cache)?.architecture),
+                Some(&cache),
+                &*reporter,
+            )
+        }
+        // Only images go through a model.
+        Input::Embeddings => {
+            Settings { device: Auto::Is(DeviceChoice::Cpu), ..settings }.machine(None, None, &*reporter)
+        }
+    };
+    let tools = Tools { machine, cache, cache_size: ByteSize(u64::MAX), reporter };
+    let classify = |rows: &[usize]| classify(run, &dataset, rows, &tools).map_err(Engine::advise);
+    let file_of = |shard: Shard| out.with_extension("shards").join(shard.file_name()).with_extension("parquet");
+    let (out, (table, skipped)) = match share {
+        Share::Whole => {
+            let classified = classify(&dataset.all_rows())?;
+            dataset.remaining(&classified.failed)?;
+            (out.into(), tabulate(&dataset, classified)?)
+        }
+        Share::One(shard) => {
+            std::fs::create_dir_all(out.with_extension("shards"))?;
+            (file_of(shard), tabulate(&dataset, classify(&shard.rows(dataset.labels.len()))?)?)
+        }
+        Share::Merge(count) => (out.into(), merge(&dataset, of, count, file_of)?),
+    };
+    let columns = table.schema_ref().fields().iter().map(|field| field.name().as_str()).zip(table.columns().to_vec());
+    replace_file(&out, |temporary| tables::write(temporary, columns.collect()))?;
+    if let Share::One(_) = share {
+        write_json(
+            &out.with_extension("json"),
+            &Receipt { of, table: Digest::of_file(&out)?, skipped: skipped.clone() },
+        )?;
+    }
+    let [rows_new, outliers] = ["is_new", "is_outlier"].map(|name| table[name].as_boolean().true_count());
+    Ok(Predicted { out, rows: table.num_rows(), rows_new, outliers, skipped })
+}
+
+/// The predictions, and the id of each row that could not be read with the reason.
+type Table = (RecordBatch, Vec<(String, String)>);
+
+fn tabulate(dataset: &Dataset, Classified { rows, assignments, failed, categories }: Classified) -> Result<Table> {
+    let mut columns = [vec![("id", tables::take(&dataset.ids, &rows)?)], assigned(&categories, &assignments)].concat();
+    columns
+        .push(("is_outlier", Arc::new(assignments.iter().map(|row| Some(row.is_outlier)).collect::<BooleanArray>())));
+    let table = RecordBatch::try_from_iter(columns)?;
+    let mut skipped: Vec<_> = failed.into_iter().map(|(row, reason)| (dataset.id(row), reason)).collect();
+    skipped.sort();
+    Ok((table, skipped))
+}
+
+fn merge(dataset: &Dataset, of: Digest, count: usize, file_of: impl Fn(Shard) -> PathBuf) -> Result<Table> {
+    let (mut parts, mut skipped) = (Vec::new(), Vec::new());
+    for shard in Shard::all(count) {
+        let (file, again) = (file_of(shard), format!("run it with --shard {shard}"));
+        let receipt: Receipt =
+            read_json(&file.with_extension("json")).with_context(|| format!("shard {shard} is missing; {again}"))?;
+        ensure!(receipt.of == of, "shard {shard} is of another run or source; {again}");
+        ensure!(Digest::of_file(&file).ok() == Some(receipt.table), "{} is damaged; {again}", file.display());
+        parts.push(tables::read(&file, &[&[]])?);
+        skipped.extend(receipt.skipped);
+    }
+    let table =
+        arrow_select::concat::concat_batches(parts.first().context("there are no shards")?.schema_ref(), &parts)?;
+    let (found, expected) = (tables::as_text(&table["id"])?, tables::as_text(&dataset.ids)?);
+    let mut ids: HashSet<&str> =
+        found.iter().flatten().chain(skipped.iter().map(|(id, _): &(String, _)| id.as_str())).collect();
+    let is_once = found.len() + skipped.len() == expected.len() && expected.iter().flatten().all(|id| ids.remove(id));
+    ensure!(is_once, "the shards do not hold each row once; run them again");
+    skipped.sort();
+    Ok((table, skipped))
+}

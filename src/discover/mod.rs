@@ -1,0 +1,14 @@
+//! Category discovery itself: from embeddings and some labels to a category for every row. Nothing here names a file.
+
+mod assign;
+mod categories;
+mod points;
+mod sample;
+pub mod survey;
+mod train;
+mod trial;
+
+pub use assign::{Assigning, Classifier, under};
+pub use categories::{Assignment, Categories, Category, CategoryKind, Found};
+pub use points::Points;
+pub use train::{Learning, Learnt, Subject};

@@ -1,0 +1,36 @@
+//! The survey, on samples of the pretrained features. Training would draw the labelled rows together and hide what it
+//! measures. None of it depends on `seed`.
+
+use anyhow::Result;
+
+use super::{Points, sample};
+use crate::cluster::{Labels, Rows};
+use crate::config::AbsentRule;
+use crate::plan::usual_sample;
+use crate::progress::Reporter;
+use crate::survey::{Survey, absent_classes};
+use crate::tokens::Machine;
+
+fn read_sample(points: &dyn Points, labels: &Labels, size: usize) -> Result<(Rows, Labels)> {
+    let rows = sample::choose(points, labels, size, 0)?;
+    Ok((points.read(&rows)?, labels.select(&rows)))
+}
+
+/// The known classes that no unlabelled row belongs to, if the `rule` can tell before training.
+pub fn absent(points: &dyn Points, labels: &Labels, rule: AbsentRule) -> Result<Vec<usize>> {
+    if rule != AbsentRule::Neighbours {
+        return Ok(Vec::new());
+    }
+    let (all, size, by_class) = (labels.of_row.len(), usual_sample(labels.known), labels.by_class());
+    let (points, of_sample) = read_sample(points, labels, size)?;
+    // A class whose labels the sample had to favour would seem short of unlabelled rows.
+    let is_fairly_sampled =
+        |&class: &usize| all <= size || 2 * by_class[class].len() * size >= labels.floor(size) * all;
+    Ok(absent_classes(&points, &of_sample).into_iter().filter(is_fairly_sampled).collect())
+}
+
+pub fn rehearse(points: &dyn Points, labels: &Labels, machine: &Machine, reporter: &dyn Reporter) -> Result<Survey> {
+    reporter.note("rehearsing with known classes posing as new ones");
+    let (points, labels) = read_sample(points, labels, 8000.max(30 * labels.known))?;
+    Survey::new(&points, &labels, machine.clustering_device())
+}

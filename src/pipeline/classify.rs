@@ -1,0 +1,43 @@
+//! A finished run's model, applied to another source.
+
+use std::path::Path;
+
+use anyhow::{Result, bail};
+
+use super::files::{INPUT, Input, read_classifier};
+use crate::config::Patches;
+use crate::dataset::{Dataset, Failures, Kind};
+use crate::discover::{Assignment, Category};
+use crate::store::read_json;
+use crate::tokens::{Features, Images, Pretrained, Tools};
+use crate::vit::Checkpoint;
+
+pub struct Classified {
+    /// The rows that could be read, and where each went.
+    pub rows: Vec<usize>,
+    pub assignments: Vec<Assignment>,
+    pub failed: Failures,
+    pub categories: Vec<Category>,
+}
+
+/// With the model in the output folder `run`. `rows` ascend.
+pub fn classify(run: &Path, dataset: &Dataset, rows: &[usize], tools: &Tools) -> Result<Classified> {
+    let (classifier, mut readable, mut assignments) = (read_classifier(run)?, Vec::new(), Vec::new());
+    let assign = |rows: &[usize], points| {
+        readable.extend(rows);
+        classifier.assign(points).map(|found| assignments.extend(found))
+    };
+    let failed = match (read_json(&run.join(INPUT))?, dataset.kind) {
+        (Input::Images { fit, precision }, Kind::Images) => {
+            let checkpoint = Checkpoint::saved(&run.join("model"), &tools.cache)?;
+            let model = &Pretrained::new(checkpoint, fit, tools.machine.nearest_precision(precision));
+            Features::pretrained(Images { dataset, model, tools }, Patches::None, false)?
+                .embed("predict", rows, assign)?
+        }
+        (Input::Embeddings, Kind::Embeddings) => dataset.embeddings(rows, assign)?,
+        (_, given) => {
+            bail!("the source holds {}, and the run in {} was not made from those", given.noun(), run.display())
+        }
+    };
+    Ok(Classified { rows: readable, assignments, failed, categories: classifier.categories.categories })
+}

@@ -1,0 +1,79 @@
+//! The survey's findings, as cached steps.
+
+use std::collections::HashSet;
+use std::sync::OnceLock;
+
+use anyhow::Result;
+use serde::Serialize;
+
+use super::files::CLS;
+use super::source::{Selection, Source};
+use super::stage::Earlier;
+use crate::cluster::Labels;
+use crate::config::{AbsentRule, Estimator};
+use crate::dataset::Provenance;
+use crate::discover::survey::{absent, rehearse};
+use crate::store::tables::Embeddings;
+use crate::store::{Ingredients, Step};
+use crate::survey::{Count, Reliability, Survey};
+use crate::tokens::Tools;
+
+/// A source with its pretrained features.
+#[derive(Serialize)]
+pub struct Surveyed<'a> {
+    #[serde(flatten)]
+    pub source: &'a Source,
+    #[serde(flatten)]
+    pub extracted: Earlier<'a>,
+    #[serde(rename = "survey.absent")]
+    pub rule: AbsentRule,
+    /// Rehearsed at its first use.
+    #[serde(skip)]
+    pub survey: &'a OnceLock<Survey>,
+}
+
+impl Surveyed<'_> {
+    fn ingredients(&self, step: &str) -> Ingredients {
+        Ingredients::of(step).with(self).code(env!("NEWKIND_CLUSTER_CODE"))
+    }
+
+    pub fn points(&self) -> Embeddings {
+        Embeddings(self.extracted.file(CLS))
+    }
+
+    /// The labels of the `readable` rows, with the classes that are found absent.
+    pub fn labels(&self, Selection { rows, labels, .. }: &Selection, tools: &Tools) -> Result<Labels> {
+        let mut absent: Vec<usize> =
+            Step::value(&tools.cache, self.ingredients("absent"), || absent(&self.points(), labels, self.rule))?;
+        // The report's guesses are a category's most typical rows, so they keep to themselves although the rest is there.
+        let is_guess =
+            |&(place, _): &(usize, usize)| self.source.dataset.provenance.get(rows[place]) == Some(&Provenance::Guess);
+        let guessed: HashSet<usize> = labels.labelled().filter(is_guess).map(|(_, class)| class).collect();
+        absent.retain(|class| !guessed.contains(class));
+        Ok(Labels { absent, ..labels.clone() })
+    }
+
+    fn survey(&self, classes: usize, tools: &Tools) -> Result<&Survey> {
+        if let Some(survey) = self.survey.get() {
+            return Ok(survey);
+        }
+        let labels = self.labels(&self.source.readable(&self.extracted)?, tools)?.within(classes);
+        let survey = rehearse(&self.points(), &labels, &tools.machine, &*tools.reporter)?;
+        Ok(self.survey.get_or_init(|| survey))
+    }
+
+    pub fn count_ingredients(&self, estimator: Estimator) -> Ingredients {
+        self.ingredients("count").value("survey.count", estimator)
+    }
+
+    pub fn count(&self, estimator: Estimator, tools: &Tools) -> Result<Count> {
+        Step::value(&tools.cache, self.count_ingredients(estimator), || {
+            self.survey(usize::MAX, tools)?.count(estimator)
+        })
+    }
+
+    pub fn reliability(&self, classes: usize, tools: &Tools) -> Result<Option<Reliability>> {
+        let ingredients = self.ingredients("reliability").value("classes", classes);
+        Step::value(&tools.cache, ingredients, || self.survey(classes, tools)?.reliability(classes))
+    }
+}

@@ -1,0 +1,114 @@
+//! What the labels tell about a set before any training: how many classes it has, which known ones do not occur among
+//! its unlabelled rows, and how often an assignment will be right.
+//!
+//! All three come from rehearsals in which half of the known classes pose as new ones. No truth is involved.
+
+mod absent;
+mod count;
+mod half;
+mod published;
+mod rehearsal;
+mod reliability;
+mod silhouette;
+mod trial;
+
+use anyhow::Result;
+use candle_core::Device;
+
+pub use absent::absent_classes;
+pub use count::Count;
+use half::Half;
+use rehearsal::{HIDE_ONE_IN, Rehearsal, labelled_share};
+pub use reliability::{Calibration, Reliability};
+pub use trial::{HeldOut, Trial};
+
+use crate::cluster::{Labels, Metric, Rows};
+use crate::config::{Estimator, MOST_CLASSES};
+
+/// No count is considered whose classes would average fewer rows than this.
+const SMALLEST_MEAN_SIZE: usize = 3;
+
+pub struct Survey {
+    /// Without the absent classes, of which there are `absent`.
+    points: Rows,
+    labels: Labels,
+    absent: usize,
+    /// None where too few classes have two labels.
+    rehearsals: Option<[Rehearsal; 2]>,
+    device: Device,
+}
+
+impl Survey {
+    /// `points` have length 1.
+    pub fn new(points: &Rows, labels: &Labels, device: &Device) -> Result<Self> {
+        let (absent, (rows, labels)) = (labels.absent.len(), labels.present());
+        let points = points.select(&rows);
+        let points = Metric::narrowing(&points).map(|narrow| narrow.apply(&points)).unwrap_or(points);
+        let has_pairs = Half::BOTH.iter().all(|half| !half.judged(&labels).is_empty());
+        let rehearse = |half| Rehearsal::new(&points, &labels, half, device);
+        let rehearsals = if has_pairs { Some([rehearse(Half::Even)?, rehearse(Half::Odd)?]) } else { None };
+        Ok(Self { points, labels, absent, rehearsals, device: device.clone() })
+    }
+
+    /// Known and new classes together, the absent ones included.
+    pub fn count(&self, estimator: Estimator) -> Result<Count> {
+        let (points, labels, fewest) = (&self.points, &self.labels, self.labels.known.max(1));
+        let most = (points.len() / SMALLEST_MEAN_SIZE).min(1000.max(10 * fewest)).max(fewest + 1).min(points.len());
+        let exactly = |classes: usize| Count { classes, low: classes, high: classes };
+        let Count { classes, low, high } = match (&self.rehearsals, estimator) {
+            (None, _) => exactly(silhouette::best_cut(points, fewest, most, &self.device)?),
+            (Some(rehearsals), Estimator::HeldOut) => count::held_out(points, labels, rehearsals, most, &self.device)?,
+            (_, Estimator::Vaze) => exactly(published::vaze(points, labels, most, &self.device)?),
+            (_, Estimator::Dtc) => exactly(published::dtc(points, labels, most, &self.device)?),
+        };
+        let [classes, low, high] =
+            [classes, low, high].map(|count| (count.min(most).max(fewest) + self.absent).min(MOST_CLASSES));
+        Ok(Count { classes, low, high })
+    }
+
+    /// How often assignments into so many `classes` were right in the rehearsals, if there were any.
+    pub fn reliability(&self, classes: usize) -> Result<Option<Reliability>> {
+        let count = classes.saturating_sub(self.absent).clamp(1, self.points.len());
+        self.rehearsals.as_ref().map(|rehearsals| Reliability::measure(rehearsals, &self.labels, count)).transpose()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cluster::testing::blobs;
+
+    /// Of 12 classes of 40 rows, the first `known` have `each` rows labelled.
+    fn survey(known: usize, each: usize, noise: f64) -> Survey {
+        let of_row = (0..480).map(|row| (row < 12 * each && row % 12 < known).then_some(row % 12)).collect();
+        Survey::new(&blobs(12, 40, 48, noise), &Labels::new(of_row, known), &Device::Cpu).unwrap()
+    }
+
+    #[test]
+    fn the_count_is_found_with_many_labels_one_a_class_or_none() {
+        for (known, each) in [(6, 20), (12, 20), (3, 5), (4, 1), (0, 0)] {
+            assert_eq!(survey(known, each, 0.5).count(Estimator::HeldOut).unwrap().classes, 12, "{known} x {each}");
+        }
+    }
+
+    #[test]
+    fn the_papers_estimators_come_close_on_plain_data() {
+        for estimator in [Estimator::Vaze, Estimator::Dtc] {
+            // In many dimensions k-means spends its spare clusters on single rows, and no count scores worse.
+            let labels =
+                Labels::new((0..480).map(|row| (row < 240 && row % 12 < 10).then_some(row % 12)).collect(), 10);
+            let classes =
+                Survey::new(&blobs(12, 40, 6, 0.1), &labels, &Device::Cpu).unwrap().count(estimator).unwrap().classes;
+            assert!((10..=15).contains(&classes), "{estimator:?}: {classes}");
+        }
+    }
+
+    #[test]
+    fn confidence_falls_with_noise() {
+        let mean = |noise| {
+            let reliability = survey(6, 20, noise).reliability(12).unwrap().unwrap();
+            Calibration::new(reliability, (0..100).map(|i| i as f32).collect(), 0.5).confidence(50.0)
+        };
+        assert!(mean(0.5) > 0.9 && mean(4.0) < 0.5, "{} and {}", mean(0.5), mean(4.0));
+    }
+}
