@@ -36,7 +36,8 @@ ARGUMENTS = $(call option,,$(PIPELINE)) $(call option,--data,$(DATA)) $(call opt
 	$(foreach assignment,$(SET),--set $(call quote,$(assignment))) $(ARGS)
 
 .PHONY: run extract finetune cluster evaluate report status sweep train build submit
-.PHONY: test test-cuda test-browser test-slurm fuzz lint lint-cuda bench bench-cuda bench-interfaces bench-accuracy
+.PHONY: test test-cuda test-browser test-slurm test-python fuzz lint lint-cuda wheel installed-wheel
+.PHONY: bench bench-cuda bench-interfaces bench-python bench-accuracy
 .NOTPARALLEL:
 
 run extract finetune cluster evaluate report status sweep: build
@@ -74,11 +75,28 @@ fuzz:
 	NEWKIND_FUZZ=100 cargo test --release --locked --lib -- damaged_files any_override no_cut_or_flipped
 
 lint:
-	cargo fmt --check
-	cargo clippy --release --locked --all-targets -- -D warnings
+	cargo fmt --check --all
+	cargo clippy --release --locked --workspace --all-targets -- -D warnings
 
 lint-cuda:
 	cargo clippy $(FOR_CUDA) --all-targets -- -D warnings
+
+# One wheel for Python 3.10 and later, in dist/. Its tools are installed under target/.
+WHEEL_TOOLS := $(CPU_TARGET)/python
+$(WHEEL_TOOLS)/installed: python/requirements.txt
+	python3 -m venv $(WHEEL_TOOLS)
+	$(WHEEL_TOOLS)/bin/pip install --quiet --requirement $<
+	touch $@
+
+wheel: $(WHEEL_TOOLS)/installed
+	$(WHEEL_TOOLS)/bin/maturin build --manifest-path python/Cargo.toml --out dist $(BUILD) \
+		$(if $(filter 1,$(CUDA) $(HEIF)),--auditwheel skip)
+
+installed-wheel: wheel
+	$(WHEEL_TOOLS)/bin/pip install --quiet --force-reinstall --no-deps --no-index --find-links dist newkind
+
+test-python: installed-wheel
+	$(WHEEL_TOOLS)/bin/pytest python/tests $(ARGS)
 
 # The peers are installed under target/. ARGS goes to the script.
 PEERS := $(CPU_TARGET)/peers
@@ -97,6 +115,9 @@ bench-cuda: $(PEERS)/installed
 bench-interfaces: build $(PEERS)/installed
 	cargo build $(BUILD) --example run
 	$(PEERS)/bin/python benches/interfaces.py $(TARGET)/release/newkind $(ARGS)
+
+bench-python: build installed-wheel
+	$(WHEEL_TOOLS)/bin/python benches/package.py $(TARGET)/release/newkind $(ARGS)
 
 bench-accuracy: build $(PEERS)/installed
 	$(PEERS)/bin/python benches/suite.py $(TARGET)/release/newkind $(ARGS)
