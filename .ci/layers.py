@@ -17,7 +17,9 @@ def sources() -> dict[Name, str]:
     """Each module's code, without comments or tests."""
     found = {}
     for file in (ROOT / "src").rglob("*.rs"):
-        name = tuple(part for part in file.relative_to(ROOT / "src").with_suffix("").parts if part not in ("mod", "lib"))
+        name = tuple(
+            part for part in file.relative_to(ROOT / "src").with_suffix("").parts if part not in ("mod", "lib")
+        )
         if not {"tests", "testing", "main"} & set(name):
             found[name] = re.split(r"#\[cfg\(test\)\]\n(?:pub )?mod \w+ \{", re.sub(r"//.*", "", file.read_text()))[0]
     return found
@@ -38,7 +40,8 @@ def expand(tree: str) -> Iterator[tuple[Name, str]]:
 CODE = sources()
 USE = r"\buse ([\w:{},*\s]+);"
 USES = {
-    module: {name: path for tree in re.findall(USE, code) for path, name in expand(tree)} for module, code in CODE.items()
+    module: {name: path for tree in re.findall(USE, code) for path, name in expand(tree)}
+    for module, code in CODE.items()
 }
 
 

@@ -46,5 +46,7 @@ def labels_as_arrow(y: object, rows: int) -> pa.Array:
         # Names with numbers among them.
         cells = list(y)  # type: ignore[call-overload]
         numbers = [f"{float(cell):.17g}" if isinstance(cell, Real) else None for cell in cells]
-        spelled = (cell if n is None else None if n in ("-1", "nan") else n for cell, n in zip(cells, numbers, strict=True))
+        spelled = (
+            cell if n is None else None if n in ("-1", "nan") else n for cell, n in zip(cells, numbers, strict=True)
+        )
         return pa.array(spelled, pa.string(), from_pandas=True)
