@@ -93,13 +93,16 @@ mod tests {
 
     #[test]
     fn the_papers_estimators_come_close_on_plain_data() {
-        for estimator in [Estimator::Vaze, Estimator::Dtc] {
+        // Of each set 10 classes are known. No count is under that, so each range must lie above it.
+        for (classes, range) in [(12, 11..=14), (20, 16..=24), (30, 23..=37)] {
+            let label = |row: usize| (row < 20 * classes && row % classes < 10).then_some(row % classes);
+            let labels = Labels::new((0..40 * classes).map(label).collect(), 10);
             // In many dimensions k-means spends its spare clusters on single rows, and no count scores worse.
-            let labels =
-                Labels::new((0..480).map(|row| (row < 240 && row % 12 < 10).then_some(row % 12)).collect(), 10);
-            let classes =
-                Survey::new(&blobs(12, 40, 6, 0.1), &labels, &Device::Cpu).unwrap().count(estimator).unwrap().classes;
-            assert!((10..=15).contains(&classes), "{estimator:?}: {classes}");
+            let survey = Survey::new(&blobs(classes, 40, 6, 0.3), &labels, &Device::Cpu).unwrap();
+            for estimator in [Estimator::Vaze, Estimator::Dtc] {
+                let found = survey.count(estimator).unwrap().classes;
+                assert!(range.contains(&found), "{estimator:?}: {found} of {classes}");
+            }
         }
     }
 

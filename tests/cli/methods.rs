@@ -29,6 +29,32 @@ fn every_method_finds_the_private_class_and_keeps_it_for_the_test_split() {
     assert_eq!(project.outcomes(&format!("{universal}none")), "fresh fresh fresh computed");
 }
 
+/// A faint tint tells the classes apart, and the light, which varies far more, does not.
+#[test]
+fn training_beats_no_training_where_the_pretrained_features_mislead() {
+    use rand::{Rng, SeedableRng};
+    let (project, mut rng) = (Project::empty(), rand_chacha::ChaCha8Rng::seed_from_u64(0));
+    for i in 0..160 {
+        let (tint, light) = ([[30, 0, 0], [0, 30, 0], [0, 0, 30], [30, 30, 0]][i % 4], rng.random_range(0..200u8));
+        let image =
+            image::RgbImage::from_fn(48, 40, |_, _| tint.map(|tint| light + tint + rng.random_range(0..15)).into());
+        std::fs::create_dir_all(project.path(&format!("photos/{}", i % 4))).unwrap();
+        image.save(project.path(&format!("photos/{}/{i}.png", i % 4))).unwrap();
+    }
+    let accuracy = |settings: &str| {
+        let split = "--set split.protocol=gcd --set split.known=3 --set finetune.trial=false --set finetune.epochs=60";
+        project.json(&format!("evaluate tiny.toml --out out {split} {settings}"))["metrics"]["all"].as_f64().unwrap()
+    };
+    let untrained = accuracy("--set finetune.method=none");
+    for method in ["--set finetune.method=cure", "--set finetune.method=simgcd --set finetune.batch_size=32"] {
+        let [trained, idle] = ["", "--set finetune.lr=1e-9"].map(|rate| accuracy(&format!("{method} {rate}")));
+        assert!(
+            trained > untrained.max(idle) + 0.2,
+            "{method}: {trained}, where none has {untrained} and no step {idle}"
+        );
+    }
+}
+
 #[test]
 fn no_method_reads_the_truth() {
     let project = Project::with_photos(10);
