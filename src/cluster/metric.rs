@@ -85,12 +85,14 @@ impl Metric {
         }
         let (mean, sample) =
             (points.mean(), (0..points.len()).step_by(points.len().div_ceil(8192)).collect::<Vec<_>>());
-        let (sample, shape) = (centred(&points.select(&sample), &mean), (points.width, DIRECTIONS));
+        // Few rows span no more directions than they number.
+        let (directions, sample) = (DIRECTIONS.min(sample.len()), centred(&points.select(&sample), &mean));
+        let shape = (points.width, directions);
         let probe = normal(&mut seeded(0, "directions"), shape, 1.0, &Device::Cpu).and_then(|probe| values(&probe));
-        let probe = Rows { values: probe.expect("the values fill their shape"), width: DIRECTIONS };
+        let probe = Rows { values: probe.expect("the values fill their shape"), width: directions };
         let range = product(sample.operand().t(), times(&sample, &probe).operand());
-        let basis = DMatrix::from_row_slice(points.width, DIRECTIONS, &range).qr().q().transpose();
-        Some(Self { mean, map: Rows { values: basis.as_slice().to_vec(), width: DIRECTIONS } })
+        let basis = DMatrix::from_row_slice(points.width, directions, &range).qr().q().transpose();
+        Some(Self { mean, map: Rows { values: basis.as_slice().to_vec(), width: directions } })
     }
 
     pub fn apply(&self, points: &Rows) -> Rows {
@@ -103,6 +105,16 @@ mod tests {
     use super::*;
     use crate::cluster::nearest_neighbours;
     use crate::cluster::testing::blobs;
+
+    #[test]
+    fn a_few_wide_rows_are_narrowed_to_their_own_span() {
+        let points = blobs(3, 4, 4096, 0.5);
+        let (narrow, mean) = (Metric::narrowing(&points).unwrap().apply(&points), points.mean());
+        let wide = centred(&points, &mean).into_unit();
+        let cosine = |rows: &Rows, i| rows.row(0).iter().zip(rows.row(i)).map(|(a, b)| a * b).sum::<f32>();
+        assert_eq!(narrow.width, 12);
+        assert!((0..12).all(|i| (cosine(&narrow, i) - cosine(&wide, i)).abs() < 1e-3));
+    }
 
     #[test]
     fn a_nuisance_seen_in_known_classes_is_discounted_in_new_ones() {
