@@ -13,6 +13,9 @@ use crate::plan::Settings;
 use crate::progress::Reporter;
 use crate::store::{Cache, Digest, MARKER, Output, write_atomically};
 
+/// What Slurm allows in an array unless a site says otherwise.
+const MOST_TASKS: usize = 1000;
+
 #[derive(Clone, Debug, Serialize)]
 pub struct Submitted {
     pub out: PathBuf,
@@ -57,6 +60,10 @@ pub fn submit(
     reporter: Arc<dyn Reporter>,
 ) -> Result<Submitted> {
     ensure!(shards > 0, "it takes at least one shard");
+    if shards > MOST_TASKS {
+        reporter.note(&format!("submitting {MOST_TASKS} shards, the most that Slurm takes; the results are the same"));
+    }
+    let shards = shards.min(MOST_TASKS);
     settings.check()?;
     if ask_for_gpus(options) {
         // A job must fail, and not fall back on the CPU for the rest of its allocation.
@@ -90,7 +97,12 @@ pub fn submit(
     let array_job = sbatch(out, &[&array, options], &extract)?;
     let after = listed(&["--job-name=newkind", "--output=slurm-%j.log", "--kill-on-invalid-dep=yes"]);
     let dependency = [format!("--dependency=afterok:{array_job}")];
-    let final_job =
-        sbatch(out, &[&after, options, &dependency], &format!("{newkind} run {target} --out . --merge {shards}"))?;
+    let merge = format!("{newkind} run {target} --out . --merge {shards}");
+    let final_job = sbatch(out, &[&after, options, &dependency], &merge).with_context(|| {
+        format!(
+            "the shards are queued as job {array_job}, but the job after them is not; cancel them with `scancel \
+             {array_job}`, or submit again when they are done, which keeps their work"
+        )
+    })?;
     Ok(Submitted { out: out.into(), array_job, final_job })
 }

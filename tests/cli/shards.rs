@@ -30,6 +30,17 @@ fn shards_give_the_tables_of_one_process_and_the_merge_misses_none() {
     }
 }
 
+#[test]
+#[cfg(unix)]
+fn submit_keeps_within_slurms_arrays_and_names_one_that_it_leaves_queued() {
+    use std::os::unix::fs::PermissionsExt;
+    let project = Project::with_photos(2);
+    // It takes an array of up to 1,001 tasks, as Slurm does, and nothing else.
+    project.write("bin/sbatch", "#!/bin/sh\ncase \"$*\" in *'--array=0-999 '*/1000*) echo 4711;; *) exit 1;; esac\n");
+    std::fs::set_permissions(project.path("bin/sbatch"), std::fs::Permissions::from_mode(0o755)).unwrap();
+    assert_fails(project.command("submit tiny.toml --shards 5000").env("PATH", project.path("bin")), &["scancel 4711"]);
+}
+
 /// `tests/slurm.sh` starts the cluster and runs this.
 #[test]
 #[ignore = "needs a running Slurm"]
