@@ -4,8 +4,8 @@ mod agreement;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::Result;
-use arrow_array::{BooleanArray, StringArray};
+use anyhow::{Result, ensure};
+use arrow_array::{Array, BooleanArray, StringArray};
 use serde::{Deserialize, Serialize};
 
 use crate::cluster::{Table, best_matching};
@@ -56,7 +56,7 @@ fn encode(column: &StringArray) -> (Vec<&str>, Vec<usize>) {
     (names, codes)
 }
 
-/// Scores the unlabelled rows. Neither column holds a null; `known` names the classes that had labels, and `private`
+/// Scores the unlabelled rows. Each must have a category and a truth. `known` names the classes that had labels, and `private`
 /// those of them that no unlabelled training row belongs to.
 pub fn score<'a>(
     categories: &'a StringArray,
@@ -64,6 +64,10 @@ pub fn score<'a>(
     known: &BTreeSet<&str>,
     private: &BTreeSet<&str>,
 ) -> Result<Scored<'a>> {
+    ensure!(
+        categories.len() == truth.len() && categories.null_count() + truth.null_count() == 0,
+        "a row that is to be scored has no category or no truth"
+    );
     let ((category_names, predicted), (class_names, actual)) = (encode(categories), encode(truth));
     let pairs = || predicted.iter().copied().zip(actual.iter().copied());
     let table = Table::count(category_names.len(), class_names.len(), pairs());
@@ -128,6 +132,12 @@ mod tests {
         );
         // sklearn.metrics.normalized_mutual_info_score and adjusted_rand_score of the two lists
         assert!((found.nmi.unwrap() - 0.5407431270453636).abs() < 1e-12 && (found.ari.unwrap() - 0.125).abs() < 1e-12);
+    }
+
+    #[test]
+    fn a_null_is_refused_and_shifts_no_row() {
+        let (categories, truth) = (StringArray::from(vec!["a", "b"]), StringArray::from(vec![None, Some("b")]));
+        assert!(score(&categories, &truth, &BTreeSet::new(), &BTreeSet::new()).is_err());
     }
 
     #[test]
