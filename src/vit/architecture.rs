@@ -44,6 +44,13 @@ impl Architecture {
         let first = |pointers: &[&str]| pointers.iter().find_map(|pointer| config.pointer(pointer));
         let colours =
             |pointers: &[&str], imagenet| first(pointers).map_or(Ok(imagenet), serde::Deserialize::deserialize);
+        // Transformers' `vit` is trained with ImageNet's statistics or with halves, and its config does not say which.
+        let is_stated = first(&["/image_mean"]).and(first(&["/image_std"])).is_some();
+        ensure!(
+            is_stated || first(&["/model_type"]).is_none_or(|kind| kind == "dinov2"),
+            "it does not say how its pixels were normalised; put it in a folder with a preprocessor_config.json that \
+             gives image_mean and image_std"
+        );
         let activation = first(&["/hidden_act"]).and_then(Value::as_str).unwrap_or("gelu");
         ensure!(activation == "gelu", "its activation is {activation}, not gelu");
         let heads = match first(&["/num_attention_heads", "/model_args/num_heads"]) {

@@ -17,6 +17,7 @@ use crate::store::{Cache, Digest, read_json};
 pub(super) const WEIGHTS: &str = "model.safetensors";
 pub(super) const CONFIG: &str = "config.json";
 pub(super) const PREPROCESSOR: &str = "preprocessor_config.json";
+pub(super) const SUPPORTED: &str = "backbone.model takes a plain ViT, DINO or DINOv2";
 
 /// Transformers' names and ours, replaced in this order.
 const RENAMES: [(&str, &str); 19] = [
@@ -54,14 +55,33 @@ pub struct Checkpoint {
     folder: PathBuf,
 }
 
+/// For each of our tensors, which of some `stored` names is its own.
+fn our_names(stored: impl Iterator<Item = String>) -> BTreeMap<String, String> {
+    let ours = |name: &str| RENAMES.iter().fold(name.to_string(), |name, (theirs, ours)| name.replace(theirs, ours));
+    let names = stored.map(|name| (ours(&name), name));
+    names.filter(|(name, _)| !UNUSED.iter().any(|unused| name.starts_with(unused))).collect()
+}
+
 /// The file, and what it calls each of our tensors.
 fn open_weights(folder: &Path) -> Result<(MmapedSafetensors, BTreeMap<String, String>)> {
     // SAFETY: nothing writes to a weights file while a run reads it.
     let file = unsafe { MmapedSafetensors::new(folder.join(WEIGHTS)) }?;
-    let ours = |name: &str| RENAMES.iter().fold(name.to_string(), |name, (theirs, ours)| name.replace(theirs, ours));
-    let names = file.tensors().into_iter().map(|(name, _)| (ours(&name), name));
-    let names = names.filter(|(name, _)| !UNUSED.iter().any(|unused| name.starts_with(unused))).collect();
+    let names = our_names(file.tensors().into_iter().map(|(name, _)| name));
     Ok((file, names))
+}
+
+/// The model that the JSON files in `folder` describe, if its tensors have these `shapes`.
+pub(super) fn architecture(folder: &Path, shapes: &HashMap<String, Vec<usize>>) -> Result<Architecture> {
+    let mut config: serde_json::Map<String, Value> = read_json(&folder.join(CONFIG))?;
+    if folder.join(PREPROCESSOR).exists() {
+        config.extend(read_json::<serde_json::Map<String, Value>>(&folder.join(PREPROCESSOR))?);
+    }
+    let names = our_names(shapes.keys().cloned());
+    let depth = names.keys().filter_map(|name| block_of(name)).collect::<BTreeSet<_>>().len();
+    check_names(&names, depth)?;
+    let [kernel, positions] = ["patch_embed.proj.weight", "pos_embed"].map(|name| &shapes[&names[name]]);
+    ensure!(positions.len() == 3, "its positions have the shape {positions:?}");
+    Architecture::read(&config.into(), kernel, positions[1], depth)
 }
 
 /// Refuses a model with parts that this ViT would silently leave out, or without parts that it needs.
@@ -88,20 +108,14 @@ impl Checkpoint {
     /// Reads the headers only. `weights` is the digest of the weights file.
     pub(super) fn open(folder: &Path, weights: Digest) -> Result<Self> {
         let read = || -> Result<Architecture> {
-            let mut config: serde_json::Map<String, Value> = read_json(&folder.join(CONFIG))?;
-            if folder.join(PREPROCESSOR).exists() {
-                config.extend(read_json::<serde_json::Map<String, Value>>(&folder.join(PREPROCESSOR))?);
-            }
-            let (file, names) = open_weights(folder)?;
-            let depth = names.keys().filter_map(|name| block_of(name)).collect::<BTreeSet<_>>().len();
-            check_names(&names, depth)?;
-            let (kernel, positions) = (file.get(&names["patch_embed.proj.weight"])?, file.get(&names["pos_embed"])?);
-            ensure!(positions.shape().len() == 3, "its positions have the shape {:?}", positions.shape());
-            Architecture::read(&config.into(), kernel.shape(), positions.shape()[1], depth)
+            let (file, _) = open_weights(folder)?;
+            architecture(
+                folder,
+                &file.tensors().into_iter().map(|(name, tensor)| (name, tensor.shape().into())).collect(),
+            )
         };
-        let architecture = read().with_context(|| {
-            format!("cannot use the model in {}; backbone.model takes a plain ViT, DINO or DINOv2", folder.display())
-        })?;
+        let architecture =
+            read().with_context(|| format!("cannot use the model in {}; {SUPPORTED}", folder.display()))?;
         let digest = Digest::of_value(&(weights, architecture.to_config()));
         Ok(Self { architecture, digest, folder: folder.into() })
     }

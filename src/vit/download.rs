@@ -22,6 +22,8 @@ use crate::store::{remove_unfinished, replace_file};
 
 const MEGABYTE: u64 = 1_000_000;
 
+type Inspect<'a> = &'a dyn Fn(&[u8]) -> Result<bool>;
+
 /// One commit of a model.
 pub struct Snapshot<'a> {
     id: &'a str,
@@ -83,8 +85,9 @@ impl<'a> Snapshot<'a> {
         Ok(Self { id, folder, commit, reporter })
     }
 
-    /// None if the model lacks a file that it may lack, which is remembered.
-    pub fn get(&self, file: &'static str) -> Result<Option<PathBuf>> {
+    /// None if the model lacks a file that it may lack, which is remembered. `inspect` is shown a download as it grows,
+    /// until it says that it has seen enough.
+    pub fn get(&self, file: &'static str, inspect: Inspect) -> Result<Option<PathBuf>> {
         let [files, lacking] = ["snapshots", ".no_exist"].map(|name| self.folder.join(name).join(&self.commit));
         let path = files.join(file);
         if !path.exists() && !lacking.join(file).exists() {
@@ -94,7 +97,8 @@ impl<'a> Snapshot<'a> {
             lock.lock()?;
             remove_unfinished(&files)?;
             // Another run may have fetched it meanwhile.
-            let fetched = if path.exists() { Ok(()) } else { replace_file(&path, |into| self.download(file, into)) };
+            let fetched =
+                if path.exists() { Ok(()) } else { replace_file(&path, |into| self.download(file, into, inspect)) };
             self.reporter.end();
             match fetched.as_ref().map_err(|error| error.downcast_ref()) {
                 Err(Some(ureq::Error::StatusCode(404))) if file == PREPROCESSOR => fs::write(lacking.join(file), "")?,
@@ -104,7 +108,7 @@ impl<'a> Snapshot<'a> {
         Ok(path.exists().then_some(path))
     }
 
-    fn download(&self, file: &'static str, into: &Path) -> Result<()> {
+    fn download(&self, file: &'static str, into: &Path, inspect: Inspect) -> Result<()> {
         let ((sender, pieces), id, commit) = (sync_channel(64), self.id.to_string(), self.commit.clone());
         // A read cannot time out, so it is made on a thread that is left behind if it stalls.
         let reader = std::thread::spawn(move || -> Result<()> {
@@ -116,6 +120,7 @@ impl<'a> Snapshot<'a> {
             Ok(())
         });
         let (mut out, mut done, mut heard) = (File::create(into)?, 0, Instant::now());
+        let mut head = Some(Vec::new());
         loop {
             go_on(self.reporter)?;
             ensure!(
@@ -129,12 +134,23 @@ impl<'a> Snapshot<'a> {
                         self.reporter.begin("download, MB", 0, (total / MEGABYTE) as usize);
                     }
                     out.write_all(&piece)?;
+                    if let Some(bytes) = &mut head {
+                        bytes.extend(&piece);
+                        if inspect(bytes)? {
+                            head = None;
+                        }
+                    }
                     self.reporter.advance(((done + piece.len() as u64) / MEGABYTE - done / MEGABYTE) as usize);
                     (done, heard) = (done + piece.len() as u64, Instant::now());
                 }
                 Err(RecvTimeoutError::Timeout) => {}
-                Err(RecvTimeoutError::Disconnected) => return reader.join().ok().context("the download stopped")?,
+                Err(RecvTimeoutError::Disconnected) => break reader.join().ok().context("the download stopped")??,
             }
         }
+        ensure!(
+            head.is_none(),
+            "what came as its {file} is no such file; a proxy may have answered in the hub's place"
+        );
+        Ok(())
     }
 }

@@ -1,17 +1,22 @@
 //! Finding the model that `backbone.model` names, and downloading it where needed.
 
+use std::collections::HashMap;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use serde_json::{Map, Value};
 use sha2::{Digest as _, Sha256};
 
 use super::Checkpoint;
-use super::checkpoint::{CONFIG, PREPROCESSOR, WEIGHTS};
+use super::checkpoint::{CONFIG, PREPROCESSOR, SUPPORTED, WEIGHTS, architecture};
 use super::download::Snapshot;
 use crate::error::ErrorKind;
 use crate::progress::{Reporter, go_on};
 use crate::store::{Cache, Digest, read_json};
+
+/// As the safetensors format has it.
+const LONGEST_HEADER: u64 = 100_000_000;
 
 struct Pinned {
     name: &'static str,
@@ -74,13 +79,20 @@ impl Checkpoint {
         );
         let download = || -> Result<PathBuf> {
             let snapshot = Snapshot::find(id, pin.map(|pin| pin.revision), CONFIG, reporter)?;
-            let get = |file| snapshot.get(file)?.with_context(|| format!("it has no {file}"));
-            let config: serde_json::Value = read_json(&get(CONFIG)?)?;
-            if pin.is_none() && config.get("model_type").is_some() {
+            let is_json = |bytes: &[u8]| Ok(serde_json::from_slice::<Map<String, Value>>(bytes).is_ok());
+            let config = snapshot.get(CONFIG, &is_json)?.with_context(|| format!("it has no {CONFIG}"))?;
+            let folder = config.parent().unwrap_or(&config);
+            let stated: Value = read_json(&config).with_context(|| format!("delete {}", folder.display()))?;
+            if pin.is_none() && stated.get("model_type").is_some() {
                 // Transformers keeps the pixel statistics in a file of their own, which a model may lack.
-                snapshot.get(PREPROCESSOR)?;
+                snapshot.get(PREPROCESSOR, &is_json)?;
             }
-            get(WEIGHTS)
+            // A model that cannot be used is refused by its header.
+            let is_usable = |head: &[u8]| match shapes_in(head)? {
+                Some(shapes) => architecture(folder, &shapes).context(SUPPORTED).map(|_| true),
+                None => Ok(false),
+            };
+            snapshot.get(WEIGHTS, &is_usable)?.with_context(|| format!("it has no {WEIGHTS}"))
         };
         let weights = download();
         go_on(reporter)?;
@@ -102,6 +114,19 @@ impl Checkpoint {
         ensure!(weights.is_file(), "{} holds no {WEIGHTS}; a model's folder needs that and {CONFIG}", folder.display());
         Self::open(folder, sha256(&weights, cache)?)
     }
+}
+
+/// The tensors' shapes in a safetensors file that starts with `head`. None until that holds the whole header.
+fn shapes_in(head: &[u8]) -> Result<Option<HashMap<String, Vec<usize>>>> {
+    let Some((length, rest)) = head.split_first_chunk() else { return Ok(None) };
+    let length = u64::from_le_bytes(*length);
+    ensure!(
+        length <= LONGEST_HEADER,
+        "what came as its {WEIGHTS} is no such file; a proxy may have answered in the hub's place"
+    );
+    let Some(header) = rest.get(..length as usize) else { return Ok(None) };
+    let header: safetensors::tensor::Metadata = serde_json::from_slice(header)?;
+    Ok(Some(header.tensors().into_iter().map(|(name, tensor)| (name, tensor.shape.clone())).collect()))
 }
 
 fn sha256(path: &Path, cache: &Cache) -> Result<Digest> {
