@@ -30,7 +30,7 @@ pub fn classify(run: &Path, dataset: &Dataset, rows: &[usize], tools: &Tools) ->
     let failed = match (read_json(&run.join(INPUT))?, dataset.kind) {
         (Input::Images { fit, precision }, Kind::Images) => {
             let checkpoint = Checkpoint::saved(&run.join("model"), &tools.cache)?;
-            let model = &Pretrained::new(checkpoint, fit, tools.machine.nearest_precision(precision));
+            let model = &Pretrained::new(checkpoint, fit, tools.machine.nearest_precision(precision), &tools.machine);
             Features::pretrained(Images { dataset, model, tools }, Patches::None, false)?
                 .embed("predict", rows, assign)?
         }

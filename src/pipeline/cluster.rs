@@ -31,7 +31,7 @@ pub struct Cluster<'a> {
 }
 
 impl Inputs for Cluster<'_> {
-    const CODE: Option<&'static str> = Some(env!("NEWKIND_CLUSTER_CODE"));
+    const CODE: &'static str = env!("NEWKIND_CLUSTER_CODE");
 
     fn compute(&self, tools: &Tools, _: bool, folder: &Path) -> Result<()> {
         let (source, earlier) = (self.surveyed.source, &self.earlier);

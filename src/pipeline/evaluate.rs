@@ -78,7 +78,7 @@ pub struct Evaluate<'a> {
 }
 
 impl Inputs for Evaluate<'_> {
-    const CODE: Option<&'static str> = Some(env!("NEWKIND_EVALUATE_CODE"));
+    const CODE: &'static str = env!("NEWKIND_EVALUATE_CODE");
 
     fn compute(&self, tools: &Tools, _: bool, folder: &Path) -> Result<()> {
         let (Answers { truth, test, .. }, dataset) = (self.answers, &self.source.dataset);

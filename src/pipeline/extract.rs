@@ -27,7 +27,7 @@ pub struct Extract<'a> {
 }
 
 impl Inputs for Extract<'_> {
-    const CODE: Option<&'static str> = None;
+    const CODE: &'static str = env!("NEWKIND_EXTRACT_CODE");
 
     fn compute(&self, tools: &Tools, force: bool, folder: &Path) -> Result<()> {
         let (source, dataset, path) = (self.source, &self.source.dataset, folder.join(CLS));

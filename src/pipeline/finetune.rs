@@ -48,7 +48,7 @@ pub struct Untrained<'a> {
 }
 
 impl Inputs for Untrained<'_> {
-    const CODE: Option<&'static str> = Finetune::CODE;
+    const CODE: &'static str = Finetune::CODE;
 
     fn compute(&self, tools: &Tools, _: bool, folder: &Path) -> Result<()> {
         fs::copy(self.extracted.file(CLS), folder.join(EMBEDDINGS))?;
@@ -58,7 +58,7 @@ impl Inputs for Untrained<'_> {
 }
 
 impl Inputs for Finetune<'_> {
-    const CODE: Option<&'static str> = Some(env!("NEWKIND_FINETUNE_CODE"));
+    const CODE: &'static str = env!("NEWKIND_FINETUNE_CODE");
 
     fn compute(&self, tools: &Tools, force: bool, folder: &Path) -> Result<()> {
         let (source, points) = (self.surveyed.source, &self.surveyed.points());

@@ -37,7 +37,7 @@ pub struct Report<'a> {
 }
 
 impl Inputs for Report<'_> {
-    const CODE: Option<&'static str> = Some(env!("NEWKIND_REPORT_CODE"));
+    const CODE: &'static str = env!("NEWKIND_REPORT_CODE");
 
     fn compute(&self, tools: &Tools, _: bool, folder: &Path) -> Result<()> {
         let (out, dataset, readable) = (self.earlier.out, &self.source.dataset, self.source.readable(&self.earlier)?);

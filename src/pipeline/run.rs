@@ -94,7 +94,7 @@ pub struct Run {
 type Task<'a> = (Ingredients, Box<dyn FnOnce(&Tools, bool, &Path) -> Result<()> + 'a>);
 
 fn task<'a, I: Inputs + 'a>(stage: Stage, inputs: I) -> Task<'a> {
-    let key = I::CODE.into_iter().fold(Ingredients::of(stage.name()).with(&inputs), Ingredients::code);
+    let key = Ingredients::of(stage.name()).with(&inputs).code(I::CODE);
     (key, Box::new(move |tools, force, folder| inputs.compute(tools, force, folder)))
 }
 

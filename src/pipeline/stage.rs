@@ -54,8 +54,8 @@ impl fmt::Display for Stage {
 
 /// All that a stage reads. A field that is skipped in the key must follow from the others, or not bear on the result.
 pub trait Inputs: Serialize {
-    /// The hash of the code behind it. `extract` has none, so that its long work outlives a release.
-    const CODE: Option<&str>;
+    /// The hash of the code behind it.
+    const CODE: &str;
 
     /// Writes the stage's files to `folder`. With `force`, nothing that it stored before is used.
     fn compute(&self, tools: &Tools, force: bool, folder: &Path) -> Result<()>;

@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicUsize;
 use anyhow::Result;
 use serde::Serialize;
 
-use super::{Maker, Pace, Tools};
+use super::{Machine, Maker, Pace, Tools};
 use crate::config::{Fit, Precision};
 use crate::dataset::{Dataset, View};
 use crate::store::{Digest, Ingredients};
@@ -21,6 +21,8 @@ pub struct Pretrained {
     pub fit: Fit,
     #[serde(rename = "extract.precision")]
     pub precision: Precision,
+    #[serde(rename = "the processor's arithmetic")]
+    arithmetic: Option<String>,
     /// Counts the views that go through the frozen blocks.
     #[serde(skip)]
     pub computed: AtomicUsize,
@@ -29,8 +31,9 @@ pub struct Pretrained {
 }
 
 impl Pretrained {
-    pub fn new(checkpoint: Checkpoint, fit: Fit, precision: Precision) -> Self {
-        Self { checkpoint, fit, precision, computed: AtomicUsize::default(), vit: OnceLock::new() }
+    pub fn new(checkpoint: Checkpoint, fit: Fit, precision: Precision, machine: &Machine) -> Self {
+        let arithmetic = machine.arithmetic(precision);
+        Self { checkpoint, fit, precision, arithmetic, computed: AtomicUsize::default(), vit: OnceLock::new() }
     }
 }
 
@@ -76,7 +79,10 @@ impl<'a> Images<'a> {
     /// What the input of block `depth` depends on, but for the image.
     pub fn of_tokens(self, tuned: &Tuned, view: View, depth: usize) -> Result<Ingredients> {
         let tokens = self.ingredients("tokens").value("view", (view.number, (view.number > 0).then_some(view.seed)));
-        Ok(tokens.value("depth", depth).input("tuned", digest_of(&before(tuned, depth))?))
+        Ok(tokens
+            .value("depth", depth)
+            .input("tuned", digest_of(&before(tuned, depth))?)
+            .code(env!("NEWKIND_TOKENS_CODE")))
     }
 
     /// The blocks before `depth`.

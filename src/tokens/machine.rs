@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::Budget;
 use crate::config::{ByteSize, DeviceChoice, Memory, Precision};
 use crate::error::require;
-use crate::kernels::{Engine, has_bf16_dot_product, has_int8_dot_product};
+use crate::kernels::{Engine, has_bf16_dot_product, has_int8_dot_product, int8_weight_bits};
 use crate::progress::Reporter;
 use crate::store::{Cache, Digest};
 use crate::vit::{Architecture, is_verified_in_int8};
@@ -111,6 +111,16 @@ impl Machine {
             (Precision::F16, true) => Precision::F32,
             (Precision::Bf16, true) if !has_bf16_dot_product() => Precision::F32,
             _ => wanted,
+        }
+    }
+
+    /// How this processor rounds under `precision`, where processors differ by more than the order of their sums.
+    pub fn arithmetic(&self, precision: Precision) -> Option<String> {
+        let floats = if has_bf16_dot_product() { "bf16" } else { "f32" };
+        match precision {
+            Precision::Int8 => Some(format!("{}-bit weights and {floats}", int8_weight_bits())),
+            Precision::Bf16 if self.on_cpu() => Some(floats.into()),
+            _ => None,
         }
     }
 

@@ -22,6 +22,11 @@ pub fn has_int8_dot_product() -> bool {
     return cfg!(target_arch = "x86_64") && rten_simd::is_avx512_supported() && !Gemm::new().may_saturate();
 }
 
+/// Without VNNI, pairs of products are summed in 16 bits, which 7-bit weights cannot overflow.
+pub fn int8_weight_bits() -> u32 {
+    if Gemm::new().may_saturate() { 7 } else { 8 }
+}
+
 pub struct Int8Weights {
     packed: PackedBMatrix<i8>,
     scales: Vec<f32>,
@@ -53,8 +58,7 @@ pub(super) fn to_steps(values: &[f32], limit: f32, steps: &mut [i8]) -> f32 {
 impl Int8Weights {
     pub fn new(weight: &[f32], bias: Vec<f32>) -> Self {
         let (gemm, inputs) = (Gemm::new(), weight.len() / bias.len());
-        // Without VNNI, pairs of products are summed in 16 bits, which 7-bit weights cannot overflow.
-        let limit = if gemm.may_saturate() { 63.0 } else { 127.0 };
+        let limit = f32::from(i8::MAX >> (8 - int8_weight_bits()));
         let mut steps = vec![0i8; weight.len()];
         let scales = (steps.par_chunks_mut(inputs).zip(weight.par_chunks(inputs)))
             .map(|(steps, row)| {
