@@ -11,6 +11,7 @@ use crate::methods::{MethodName, Sections};
 const POSITIVE: &[&str] = &["classes", "finetune.epochs", "finetune.lr", "cluster.classes", "split.labelled_share"];
 const AT_LEAST_TWO: &[&str] = &["finetune.views", "finetune.batch_size", "finetune.images", "cluster.rows"];
 const FRACTIONS: &[&str] = &["split.labelled_share", "finetune.momentum"];
+const MOST_VIEWS: f64 = 1000.0;
 
 impl Settings {
     pub(crate) fn check(&self) -> Result<()> {
@@ -35,6 +36,11 @@ impl Settings {
                 number <= MOST_CLASSES as f64 || !key.ends_with("classes"),
                 Settings,
                 "`{key}` is {value}, over the limit of {MOST_CLASSES} classes"
+            );
+            require!(
+                number <= MOST_VIEWS || key != "finetune.views",
+                Settings,
+                "`{key}` is {value}, over the limit of {MOST_VIEWS}; for a new crop at every step, set it to \"fresh\""
             );
         }
         require!(

@@ -74,13 +74,12 @@ impl Settings {
 
     /// Settles the arithmetic of the frozen blocks.
     pub(crate) fn precision(&mut self, machine: &Machine) -> Result<Precision> {
+        if machine.on_cpu() && self.extract.precision == Auto::Is(Precision::F16) {
+            // A CPU has no f16, and f32 gives the same features but for rounding.
+            self.extract.precision = Auto::Is(Precision::F32);
+        }
         let (precision, on_cpu) =
             (self.extract.precision.settle(machine.usual_precision(&self.backbone.model)), machine.on_cpu());
-        require!(
-            precision != Precision::F16 || !on_cpu,
-            Settings,
-            "extract.precision = \"f16\" needs a GPU; on a CPU leave it \"auto\""
-        );
         require!(
             precision != Precision::Int8 || on_cpu,
             Settings,
@@ -173,5 +172,41 @@ impl Settings {
         let trial = finetune.trial.settle(finetune.method == MethodName::default());
         let shared = Shared { seed: self.seed, schedule, first_block, views, absent };
         Ok((drawn, Some(Training { method: finetune.method, recipe, shared, rows, trial })))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_benchmarks_pipeline_leaves_nothing_to_the_machine() {
+        let model = Architecture {
+            width: 768,
+            depth: 12,
+            heads: 12,
+            patch: 16,
+            image_size: 224,
+            epsilon: 1e-6,
+            mean: [0.5; 3],
+            deviation: [0.5; 3],
+        };
+        let shape = Shape::Images { model: &model, precision: Precision::F32, cache_size: ByteSize(1 << 60) };
+        let labels = Labels::new((0..200_000).map(|row| (row % 4 == 0).then_some(row / 4 % 5)).collect(), 5);
+        let folders =
+            ["cure", "sepnet", "simgcd"].map(|name| format!("{}/pipelines/{name}", env!("CARGO_MANIFEST_DIR")));
+        for file in folders.iter().flat_map(|folder| std::fs::read_dir(folder).unwrap()).flatten() {
+            let [on_cpu, on_gpu] = [true, false].map(|on_cpu| {
+                let mut settings = Settings::from_file(file.path()).unwrap();
+                if settings.finetune.method != MethodName::Cure {
+                    // No other method reads it.
+                    settings.finetune.first_block = Auto::Is(0);
+                }
+                settings.resolve(&labels, shape, on_cpu).unwrap();
+                settings
+            });
+            assert_eq!(on_cpu, on_gpu, "{file:?}");
+            assert_ne!(on_cpu.extract.precision, Auto::Auto, "{file:?}");
+        }
     }
 }

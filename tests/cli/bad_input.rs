@@ -22,7 +22,7 @@ fn what_can_be_known_is_refused_before_any_work() {
         ("tiny.toml --set classes=1", &["2 classes are labelled"]),
         ("tiny.toml --set finetune.views=1", &["finetune.views", "at least 2"]),
         ("tiny.toml --set finetune.first_block=3", &["blocks are 0 to 2"]),
-        ("tiny.toml --set extract.precision=f16", &["needs a GPU"]),
+        ("tiny.toml --set finetune.views=1000000000", &["over the limit of 1000"]),
         ("tiny.toml --set device=cuda:99", &["device=cpu"]),
         ("tiny.toml --set cache.max_size=1KB", &["cache.max_size", "finetune.method=none"]),
         ("tiny.toml --set finetune.method=none --set cluster.method=prototypes", &["needs a trained model"]),
