@@ -19,7 +19,7 @@ pub struct Source {
     /// A table of file names and labels, in place of folder names or a `label` column.
     pub labels: PathBuf,
     pub label_depth: Auto<LabelDepth>,
-    /// Of a folder of Parquet files, read only those whose names start with this.
+    /// Of a folder, read only this split, or the files whose names start with this.
     pub prefix: String,
     /// A second source, scored with the finished model and never trained on, or [`Source::OWN_TEST`].
     pub test: PathBuf,
@@ -46,9 +46,14 @@ pub struct Columns {
     pub truth: String,
 }
 
+impl Columns {
+    /// As `image` or `embedding`, whichever column has a usual name.
+    pub const AUTO: &str = "auto";
+}
+
 impl Default for Columns {
     fn default() -> Self {
-        let [id, image, embedding, label, truth] = ["id", "image", "embedding", "label", "truth"].map(String::from);
+        let [id, image, embedding, label, truth] = ["id", Self::AUTO, Self::AUTO, "label", "truth"].map(String::from);
         Self { id, image, embedding, label, truth }
     }
 }

@@ -2,13 +2,17 @@
 
 mod benchmarks;
 mod cells;
+mod columns;
 mod content;
 mod decode;
+mod file_names;
 mod folder;
+mod formats;
 mod label_file;
 mod labels;
+mod lists;
 mod open;
-mod sheet;
+mod parts;
 mod split;
 mod table;
 mod vectors;
@@ -20,15 +24,15 @@ use anyhow::{Result, bail, ensure};
 use arrow_array::{ArrayRef, StringArray};
 use rayon::prelude::*;
 
-pub use cells::{WIDEST, float_lists};
 pub use content::{Content, Failures, Image, Kind};
 use content::{digest_of, read_file};
+pub use formats::csv_cell;
 pub use labels::{Provenance, clean, read_labels};
-pub use sheet::csv_cell;
+pub use lists::{WIDEST, float_lists};
 pub use vectors::check_embedding;
 pub use view::View;
 
-use crate::store::{Cache, Digest};
+use crate::store::{Cache, Digest, tables};
 
 /// The right class of each row, for scoring. It comes apart from the [`Dataset`], so whatever is given only that
 /// cannot depend on it.
@@ -74,6 +78,14 @@ impl Dataset {
 
     pub fn all_rows(&self) -> Vec<usize> {
         (0..self.labels.len()).collect()
+    }
+
+    /// Of the ids and the contents of some rows.
+    pub fn digest_of(&self, rows: &[usize]) -> Result<Digest> {
+        let ids = tables::as_text(&tables::take(&self.ids, rows)?)?;
+        let of_ids = Digest::of_value(&(self.ids.data_type().to_string(), ids.iter().collect::<Vec<_>>()));
+        let digests = rows.iter().map(|&row| self.digests[row]).chain([of_ids]);
+        Ok(Digest::of(&Vec::from_iter(digests.flat_map(|digest| digest.0))))
     }
 
     /// One row's id, for a message.

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use anyhow::{Context, Result, bail, ensure};
 use arrow_array::Array;
 
-use super::benchmarks::{Benchmark, Part};
+use super::benchmarks::{Benchmark, Part, known_by_name};
 use super::{Dataset, Truth, folder, label_file, labels, split, table};
 use crate::config::{Protocol, Source, Split};
 use crate::progress::Reporter;
@@ -34,7 +34,7 @@ impl Dataset {
             "there is no source; pass --data PATH, or set source.path in the pipeline"
         );
         source.path = source.path.canonicalize().with_context(|| {
-            format!("cannot open the source {}; give a folder of images or a Parquet file", source.path.display())
+            format!("cannot open the source {}; give a folder of images or a table", source.path.display())
         })?;
         if !source.labels.as_os_str().is_empty() {
             source.labels = source
@@ -44,7 +44,7 @@ impl Dataset {
         }
         let (benchmark, mut published) = (Benchmark::at(&source.path), None);
         let listing = if benchmark.is_some() { folder::Listing::default() } else { folder::list(&source.path)? };
-        let label_file = label_file::find(
+        let metadata = label_file::find(
             source,
             listing.others.iter().chain(&listing.tables).filter(|_| !listing.images.is_empty()),
         )?;
@@ -57,23 +57,29 @@ impl Dataset {
             let (dataset, known) = benchmark.open(&source.path, part, cache)?;
             published = Some(known);
             (dataset, None)
-        } else if listing.images.is_empty() && source.path.is_file() {
-            let hint = "a source is a folder of images, a Parquet file or a folder of Parquet files";
-            table::open(source, vec![source.path.clone()], cache).context(hint)?
+        } else if listing.images.is_empty() && listing.raw.is_empty() && source.path.is_file() {
+            let hint = "a source is a folder of images, or a table such as Parquet, Arrow, NumPy or CSV";
+            table::open(source, vec![source.path.clone()], cache, reporter).context(hint)?
         } else if listing.images.is_empty() && !listing.tables.is_empty() {
-            table::open(source, table::choose_files(source, listing.tables)?, cache)?
+            table::open(source, table::choose_files(source, listing.tables)?, cache, reporter)?
         } else {
-            (folder::open(source, listing, label_file.as_deref(), cache, reporter)?, None)
+            (folder::open(source, listing, metadata.as_deref(), cache, reporter)?, None)
         };
         ensure!(!dataset.labels.is_empty(), "{} has no rows", source.path.display());
         dataset.check_ids()?;
-        if let Some(path) = label_file {
-            let own = label_file::apply(&mut dataset, &path, source, reporter);
+        let named = Some(&source.labels).filter(|path| !path.as_os_str().is_empty());
+        if let (Some(path), Some(_)) = (metadata.as_ref().filter(|path| Some(*path) != named), named) {
+            // It matters only to rows that the named file leaves out, and may be what that one is there to replace.
+            let _ = label_file::apply(&mut dataset, path, source, &crate::progress::Silent);
+        }
+        if let Some(path) = named.or(metadata.as_ref()) {
+            let own = label_file::apply(&mut dataset, path, source, reporter);
             truth = own.with_context(|| format!("cannot take labels from {}", path.display()))?.or(truth);
         }
         labels::warn_of_lookalikes(&dataset.labels, reporter);
         if split.protocol != Protocol::None {
             truth = Some(Truth(dataset.labels.iter().map(Option::as_deref).collect()));
+            let published = published.or_else(|| known_by_name(&dataset.labels));
             split::hide_labels(&mut dataset.labels, split, published)?;
         }
         Ok((dataset, truth))
@@ -106,7 +112,7 @@ impl Dataset {
         } else if source.prefix.starts_with("train") {
             test.prefix = "test".into();
         } else if Benchmark::at(&source.path).is_none() {
-            let beside = ["test", "val"].map(|name| source.path.with_file_name(name));
+            let beside = ["test", "val", "valid", "validation", "dev"].map(|name| source.path.with_file_name(name));
             test.path =
                 beside.into_iter().find(|path| source.path.ends_with("train") && path.exists()).with_context(|| {
                     format!("{} came with no test split; set source.test to a path, or to \"\"", source.path.display())

@@ -12,7 +12,7 @@ fn what_can_be_known_is_refused_before_any_work() {
     for (arguments, expected) in [
         ("nowhere", &["cannot open the source nowhere"][..]),
         ("words", &["no images in", "JPEG"]),
-        ("words/notes.txt", &["a folder of images", "as Parquet"]),
+        ("words/notes.txt", &["a folder of images", "no `image` or `embedding` column"]),
         ("full", &["nothing is unlabelled", "split.protocol=gcd"]),
         ("nested", &["train/a/1.png", "source.label_depth"]),
         ("tiny.toml --labels lost.csv", &["cannot open the labels file lost.csv"]),

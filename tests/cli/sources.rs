@@ -13,9 +13,17 @@ fn unreadable_files_are_skipped_and_litter_is_ignored() {
     project.write("photos/empty.jpg", "");
     project.write("photos/page.jpg", "<html>");
     project.write("photos/misnamed.dat", photo(2, 51));
-    for litter in [".hidden/a.png", "red/._red-0.png", "__MACOSX/red/a.png", "red/notes.txt"] {
+    for litter in [
+        ".hidden/a.png",
+        "red/._red-0.png",
+        "__MACOSX/red/a.png",
+        "$Recycle.Bin/a.png",
+        "#recycle/a.png",
+        "red/notes.txt",
+    ] {
         project.write(&format!("photos/{litter}"), if litter.ends_with("png") { photo(0, 52) } else { b"text".into() });
     }
+    project.write("photos/red/red-0.NEF", photo(0, 53));
     #[cfg(unix)]
     std::os::unix::fs::symlink("..", project.path("photos/red/loop")).unwrap();
     // The output lies inside the source, and is not read as part of it.
@@ -94,12 +102,12 @@ fn embeddings_need_no_model_and_bad_rows_are_named() {
             texts((0..63).map(|i| Some(CLASSES[i % 4]))),
         );
         let ids: ArrayRef = Arc::new(Int64Array::from_iter_values((0..63).map(id)));
-        RecordBatch::try_from_iter([("id", ids), ("vector", Arc::new(vectors)), ("Label", labels), ("truth", truth)])
+        RecordBatch::try_from_iter([("id", ids), ("dino", Arc::new(vectors)), ("Label", labels), ("truth", truth)])
             .unwrap()
     };
     project.write_table("e.parquet", table(|i| i));
-    assert_fails(&mut project.command("run e.parquet"), &["source.columns.embedding", "vector"]);
-    let arguments = "run e.parquet --out out --set classes=4 --set source.columns.embedding=vector";
+    assert_fails(&mut project.command("run e.parquet"), &["source.columns.embedding", "dino"]);
+    let arguments = "run e.parquet --out out --set classes=4 --set source.columns.embedding=dino";
     assert_eq!(project.json(arguments)["metrics"]["all"], 1.0);
     assert_eq!(project.column("out/skipped.parquet", "id"), ["60", "61", "62"]);
     assert_eq!(project.table("out/assignments.parquet")["id"].data_type(), &DataType::Int64);
@@ -107,4 +115,16 @@ fn embeddings_need_no_model_and_bad_rows_are_named() {
 
     project.write_table("e.parquet", table(|i| i % 50));
     assert_fails(&mut project.command(arguments), &["rows 0 and 50 both have the id"]);
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn class_folders_whose_names_are_not_utf_8_stay_apart() {
+    use std::os::unix::ffi::OsStrExt;
+    let project = Project::with_photos(2);
+    for (from, to) in [("red", b"caf\xe8"), ("green", b"caf\xe9")] {
+        let photos = project.path("photos");
+        std::fs::rename(photos.join(from), photos.join(std::ffi::OsStr::from_bytes(to))).unwrap();
+    }
+    assert_eq!(project.json("status tiny.toml")["classes"], serde_json::json!([["caf%E8", 1], ["caf%E9", 1]]));
 }

@@ -7,6 +7,7 @@ mod lists;
 mod matlab;
 mod trees;
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use anyhow::{Context, Result};
@@ -19,7 +20,7 @@ use listing::{Listed, from_one, lines, read};
 type Reader = fn(&Path, Part) -> Result<Listed>;
 
 /// A file that marks a layout, the benchmark's name, and its reader.
-const LAYOUTS: [(&str, &str, Reader); 9] = [
+const LAYOUTS: [(&str, &str, Reader); 10] = [
     ("batches.meta", "CIFAR-10", cifar::ten_pickled),
     ("batches.meta.txt", "CIFAR-10", cifar::ten_binary),
     ("meta", "CIFAR-100", cifar::hundred_pickled),
@@ -27,9 +28,16 @@ const LAYOUTS: [(&str, &str, Reader); 9] = [
     ("image_class_labels.txt", "CUB-200-2011", lists::cub),
     ("data/images_variant_trainval.txt", "FGVC-Aircraft", lists::aircraft),
     ("devkit/cars_meta.mat", "Stanford Cars", matlab::cars),
+    ("car_data/car_data/train", "Stanford Cars", trees::cars),
     ("small-train", "Herbarium19", trees::herbarium),
     ("train/n01440764", "ImageNet-100", trees::imagenet),
 ];
+
+/// The published known classes, if `labels` are those of Stanford Cars, whose own order is not the sorted one.
+pub fn known_by_name(labels: &[Option<String>]) -> Option<Vec<String>> {
+    let classes = Vec::from_iter(BTreeSet::from_iter(labels.iter().flatten().cloned()));
+    Some(trees::known_cars(&classes)?.into_iter().map(|class| classes[class].clone()).collect())
+}
 
 pub struct Benchmark {
     pub name: &'static str,
@@ -41,6 +49,8 @@ impl Benchmark {
         // The pickled CIFAR-100 has only plain names.
         let is_marked = |mark: &str| match mark {
             "meta" => ["meta", "train"].iter().all(|name| root.join(name).is_file()),
+            // Imagenette and other subsets start with the same class.
+            "train/n01440764" => root.join(mark).exists() && trees::is_imagenet(root),
             _ => root.join(mark).exists(),
         };
         LAYOUTS.into_iter().find(|layout| is_marked(layout.0)).map(|(_, name, read)| Self { name, read })

@@ -175,6 +175,24 @@ fn imagenet_100_is_the_published_draw() {
 }
 
 #[test]
+fn a_subset_of_imagenet_is_no_benchmark() {
+    let folder = tempfile::tempdir().unwrap();
+    (0..10).for_each(|i| fs::create_dir_all(folder.path().join(format!("train/n0{}", 1440764 + i))).unwrap());
+    assert!(Benchmark::at(folder.path()).is_none());
+}
+
+#[test]
+fn cars_in_class_folders_have_the_published_known_classes() {
+    let others = Vec::from_iter((0..98).map(|i| format!("AA {i}")));
+    let classes = || known::CAR_NAMES.lines().chain(others.iter().map(String::as_str));
+    let tree: Files = classes().map(|name| (format!("car_data/car_data/train/{name}/1.jpg"), Vec::new())).collect();
+    let (dataset, found) = open(&tree, Part::Train).unwrap();
+    assert_eq!((dataset.labels.len(), &found), (196, &Vec::from_iter(known::CAR_NAMES.lines().map(String::from))));
+    assert_eq!(known_by_name(&dataset.labels), Some(found));
+    assert_eq!(known_by_name(&dataset.labels[..150]), None);
+}
+
+#[test]
 fn damaged_files_give_an_error_or_whole_rows() {
     let (rng, mut refused) = (&mut crate::kernels::seeded(0, "benchmarks"), 0);
     let layouts: Vec<Files> = cifars().into_iter().chain([cub(), aircraft()]).collect();

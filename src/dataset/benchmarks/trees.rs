@@ -1,4 +1,4 @@
-//! Herbarium19 and ImageNet, which have a folder for each class.
+//! The benchmarks that have a folder for each class.
 
 use std::collections::HashMap;
 use std::path::Path;
@@ -7,6 +7,7 @@ use anyhow::{Context, Result};
 
 use super::{Listed, Part, from_one, known, lines, matlab};
 use crate::dataset::folder::{list, relative_name};
+use crate::dataset::formats::is_named;
 use crate::dataset::split::numpy_choice;
 
 /// The names of the folders in `folder`, sorted as text.
@@ -32,6 +33,23 @@ pub fn herbarium(root: &Path, part: Part) -> Result<Listed> {
     let classes = class_folders(&root.join("small-train"))?;
     let rows = images_by_folder(root, if part == Part::Train { "small-train" } else { "small-validation" }, &classes)?;
     Ok(Listed { classes, known: known::HERBARIUM.into(), rows, encoded: None })
+}
+
+/// The places of the published known classes among `classes`, if it has them all. A folder spells `C/V` as `C-V`.
+pub fn known_cars(classes: &[String]) -> Option<Vec<usize>> {
+    known::CAR_NAMES.lines().map(|name| classes.iter().position(|class| is_named(class, name))).collect()
+}
+
+/// As the Semantic Shift Benchmark downloads it.
+pub fn cars(root: &Path, part: Part) -> Result<Listed> {
+    let classes = class_folders(&root.join("car_data/car_data/train"))?;
+    let known = known_cars(&classes).context("some of its classes are missing")?;
+    let folder = if part == Part::Train { "car_data/car_data/train" } else { "car_data/car_data/test" };
+    Ok(Listed { rows: images_by_folder(root, folder, &classes)?, classes, known, encoded: None })
+}
+
+pub fn is_imagenet(root: &Path) -> bool {
+    class_folders(&root.join("train")).is_ok_and(|classes| classes.len() == 1000)
 }
 
 /// The papers' draw of 100 classes, of which the first 50 are known. The validation images are the test split.

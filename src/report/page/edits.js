@@ -87,9 +87,10 @@ function labelsFile() {
     rows.sort((a, b) => data.confidence[b] - data.confidence[a]);
     rows.slice(0, Math.ceil(rows.length / 2)).forEach((row) => labels.set(row, "guess"));
   }
-  const lines = [...labels]
-    .filter(([row]) => categoryOf(row) !== null && !edits.rejected.has(categoryOf(row)))
-    .sort(([a], [b]) => a - b)
-    .map(([row, origin]) => `${csvCell(data.ids[row])},${csvCell(nameOf(categoryOf(row)))},${origin}\n`);
+  // Every row is listed, so that the next run can tell an image without a label from one that has been added since.
+  const lines = data.ids.map((id, row) => {
+    const isLabelled = labels.has(row) && categoryOf(row) !== null && !edits.rejected.has(categoryOf(row));
+    return `${csvCell(id)},${isLabelled ? `${csvCell(nameOf(categoryOf(row)))},${labels.get(row)}` : ","}\n`;
+  });
   return `\ufefffile_name,label,origin\n${lines.join("")}`;
 }
