@@ -17,7 +17,7 @@ use crate::cluster::{Metric, Rows};
 use crate::discover::{Assignment, Categories, Category, Classifier, Found, Points};
 use crate::error::Error;
 use crate::plan::Settings;
-use crate::store::{Digest, FORMAT, write_atomically};
+use crate::store::{FORMAT, sealed, unsealed, write_atomically};
 use crate::survey::{Count, Trial};
 
 const FORMAT_KEY: &str = "newkind model";
@@ -131,10 +131,10 @@ impl Model {
                     (format!("{name}.map"), map.to_tensor(cpu)?),
                 ]);
             }
-            let mut bytes =
-                safetensors::serialize(&tensors, Some(HashMap::from([(FORMAT_KEY.into(), FORMAT.to_string())])))?;
-            bytes.extend(Digest::of(&bytes).0);
-            Ok(bytes)
+            Ok(sealed(safetensors::serialize(
+                &tensors,
+                Some(HashMap::from([(FORMAT_KEY.into(), FORMAT.to_string())])),
+            )?))
         };
         Ok(encode()?)
     }
@@ -142,8 +142,7 @@ impl Model {
     /// Takes back what [`Model::to_bytes`] gave.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self, Error> {
         let decode = || -> Result<Self> {
-            let whole = bytes.split_last_chunk().filter(|(bytes, digest)| Digest::of(bytes) == Digest(**digest));
-            let (bytes, _) = whole.context("it is not a newkind model, or is damaged")?;
+            let bytes = unsealed(bytes).context("it is not a newkind model, or is damaged")?;
             let (_, header) = SafeTensors::read_metadata(bytes)?;
             let format = header.metadata().as_ref().and_then(|metadata| metadata.get(FORMAT_KEY)?.parse().ok());
             ensure!(FORMAT >= format.context("it is not a newkind model")?, "a newer newkind wrote it; upgrade");

@@ -11,6 +11,7 @@ use crate::config::ByteSize;
 use crate::error::Error;
 use crate::pipeline::Stage;
 use crate::plan::Settings;
+use crate::store::State;
 
 /// Names unlabelled images after known classes, or groups them into new categories.
 #[derive(Parser)]
@@ -53,7 +54,7 @@ pub enum Command {
     Predict {
         /// The run's output folder
         run: PathBuf,
-        /// An image, a folder of images, or a Parquet table
+        /// An image, a folder of images, or a table
         source: PathBuf,
         #[arg(long, value_name = "FILE", default_value = "predictions.parquet")]
         out: PathBuf,
@@ -98,7 +99,7 @@ pub enum Command {
     },
     /// Print a shell's completion script
     Completions { shell: clap_complete::Shell },
-    /// Show the classes, and which stages are fresh or stale and why; also takes an output folder
+    /// Show the classes, and which stages are fresh or stale and why
     Status(Target),
     /// Shrink the cache, least recently used banks first; output folders stay whole
     Gc {
@@ -159,13 +160,13 @@ impl SweepArguments {
 /// A source or a pipeline with some overrides, as the command takes them.
 #[derive(Args, Clone, Debug, Default)]
 pub struct Target {
-    /// A folder of images, a Parquet table, or a pipeline (.toml)
-    #[arg(value_name = "SOURCE|PIPELINE", required_unless_present = "data")]
+    /// A folder of images, a table, a pipeline (.toml), or the output folder of a run to go on with
+    #[arg(value_name = "SOURCE|PIPELINE|RUN", required_unless_present = "data")]
     pub input: Option<PathBuf>,
     /// The source, in place of the pipeline's
     #[arg(long, value_name = "SOURCE")]
     pub data: Option<PathBuf>,
-    /// A CSV, JSON Lines or Parquet file with the columns file_name and label, in place of folder names
+    /// A CSV, JSON Lines or Parquet file or a workbook with the columns file_name and label, in place of folder names
     #[arg(long, value_name = "FILE")]
     pub labels: Option<PathBuf>,
     /// The output folder [default: runs/NAME, with the overrides in the name]
@@ -192,14 +193,23 @@ fn name_of(path: &Path) -> String {
 }
 
 impl Target {
+    /// The input, if it is a run's folder.
+    fn run(&self) -> Option<&PathBuf> {
+        self.input.as_ref().filter(|input| State::is_in(input))
+    }
+
     fn settings_and_name(&self) -> Result<(Settings, String)> {
         let input = self.input.as_ref().or(self.data.as_ref()).context("there is no source")?;
         let is_pipeline = input.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml"));
         anyhow::ensure!(
-            is_pipeline || self.input.is_none() || self.data.is_none(),
+            is_pipeline || self.run().is_some() || self.input.is_none() || self.data.is_none(),
             "there are two sources; --data goes with a pipeline (.toml)"
         );
-        let mut settings = if is_pipeline { Settings::from_file(input)? } else { Settings::for_source(input) };
+        let mut settings = match self.run() {
+            Some(folder) => Settings::of_run(folder)?,
+            None if is_pipeline => Settings::from_file(input)?,
+            None => Settings::for_source(input),
+        };
         settings.source.path = self.data.clone().unwrap_or(settings.source.path);
         settings.source.labels = self.labels.clone().unwrap_or(settings.source.labels);
         self.set.iter().try_for_each(|assignment| settings.set(assignment))?;
@@ -217,16 +227,13 @@ impl Target {
     /// The settings, and the output folder.
     pub fn resolve(&self) -> Result<(Settings, PathBuf), Error> {
         let (settings, name) = self.settings_and_name()?;
-        let out = self.out.clone().unwrap_or_else(|| default_output(&name, &self.set, &settings.source.path));
+        let usual = || default_output(&name, &self.set, &settings.source.path);
+        let out = self.out.as_ref().or(self.run()).cloned().unwrap_or_else(usual);
         Ok((settings, out))
     }
 
-    /// An output folder stands for its own settings. Overrides that have not been run are compared with the run
-    /// that lacks the last of them.
-    pub(super) fn resolve_for_status(mut self) -> Result<(Settings, PathBuf)> {
-        if let Some(folder) = self.input.take_if(|input| input.join("settings.toml").is_file()) {
-            (self.input, self.out) = (Some(folder.join("settings.toml")), Some(folder));
-        }
+    /// Overrides that have not been run are compared with the run that lacks the last of them.
+    pub(super) fn resolve_for_status(self) -> Result<(Settings, PathBuf)> {
         let ((settings, own), (_, name)) = (self.resolve()?, self.settings_and_name()?);
         let earlier =
             (0..self.set.len()).rev().map(|count| default_output(&name, &self.set[..count], &settings.source.path));

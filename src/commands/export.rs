@@ -5,15 +5,16 @@ use std::fs::{self, File};
 use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use serde::Serialize;
 
 use crate::config::{Auto, LabelDepth, Split};
 use crate::dataset::{Dataset, Kind, csv_cell};
-use crate::pipeline::files::{ASSIGNMENTS, finished_run};
+use crate::pipeline::Stage;
+use crate::pipeline::files::{ASSIGNMENTS, DIGESTS, SKIPPED, finished_run};
 use crate::plan::Settings;
 use crate::progress::Reporter;
-use crate::store::{Cache, MARKER, tables};
+use crate::store::{Cache, MARKER, State, tables};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ExportAs {
@@ -76,7 +77,7 @@ fn file_name(name: &str, taken: &mut HashSet<String>) -> String {
 }
 
 fn write_folders(run: &Path, form: ExportAs, out: &Path, cache: &Cache, reporter: &dyn Reporter) -> Result<usize> {
-    let mut source = Settings::from_file(run.join("settings.toml"))?.source;
+    let mut source = Settings::of_run(run)?.source;
     (source.label_depth, source.labels) = (Auto::Is(LabelDepth::Level(0)), PathBuf::new());
     let (dataset, _) = Dataset::open(&mut source, &Split::default(), cache, reporter)?;
     ensure!(dataset.kind == Kind::Images, "the run's source holds embeddings, which have no files; use --csv");
@@ -95,6 +96,7 @@ fn write_folders(run: &Path, form: ExportAs, out: &Path, cache: &Cache, reporter
         "{} of the run's images have left the source; run it again first",
         category_of.len() - rows.len()
     );
+    check_unchanged(run, &dataset, &rows)?;
 
     fs::create_dir_all(out.join(MARKER))?;
     let (mut folders, mut folder_names) = (HashMap::<&str, (PathBuf, HashSet<String>)>::new(), HashSet::new());
@@ -122,6 +124,35 @@ fn write_folders(run: &Path, form: ExportAs, out: &Path, cache: &Cache, reporter
     }
     reporter.end();
     Ok(rows.len())
+}
+
+/// Refuses `rows` of which one is no longer the image that the run saw.
+fn check_unchanged(run: &Path, dataset: &Dataset, rows: &[usize]) -> Result<()> {
+    let (state, listed) = (State::read(run)?, tables::as_text(&dataset.ids)?);
+    let extract = state.stages.get(Stage::Extract.name()).context("the run has no record of its images")?;
+    if !extract.files.contains_key(DIGESTS) {
+        // Such a run has one digest for all its images, the skipped ones included.
+        let skipped = tables::as_text(&tables::read(&run.join(SKIPPED), &[&["id"]])?["id"])?;
+        let skipped: HashSet<&str> = skipped.iter().flatten().collect();
+        let mut seen = dataset.all_rows();
+        seen.retain(|row| rows.binary_search(row).is_ok() || skipped.contains(listed.value(*row)));
+        let is_same = extract.ingredients.digest("the images") == Some(dataset.digest_of(&seen)?);
+        ensure!(is_same, "some of the run's images have changed since it saw them; run it again first");
+        return Ok(());
+    }
+    let table = tables::read(&run.join(DIGESTS), &[&["id"], &["blake3"]])?;
+    let (ids, digests) = (tables::as_text(table.column(0))?, tables::as_text(table.column(1))?);
+    let seen: HashMap<&str, &str> = ids.iter().flatten().zip(digests.iter().flatten()).collect();
+    let has_changed =
+        |row: &&usize| seen.get(listed.value(**row)) != Some(&dataset.digests[**row].to_string().as_str());
+    match Vec::from_iter(rows.iter().filter(has_changed))[..] {
+        [] => Ok(()),
+        ref changed => bail!(
+            "{} of the run's images have changed since it saw them, such as {:?}; run it again first",
+            changed.len(),
+            listed.value(*changed[0])
+        ),
+    }
 }
 
 fn link(original: &Path, link: &Path) -> Result<()> {

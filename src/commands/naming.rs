@@ -26,7 +26,7 @@ pub fn default_output(name: &str, overrides: &[String], source: &Path) -> PathBu
     let suffix = suffix(overrides);
     let source = source.canonicalize().unwrap_or_else(|_| source.into());
     let is_free = |path: &PathBuf| match State::read(path) {
-        Ok(state) => state.source == source || state.source.as_os_str().is_empty(),
+        Ok(state) => state.follow(&state.source, path) == source || state.source.as_os_str().is_empty(),
         // A record that cannot be read is reported when the run opens it.
         Err(_) => path.join(crate::store::MARKER).exists() || !path.exists(),
     };

@@ -18,7 +18,7 @@ use crate::pipeline::classify::{Classified, classify};
 use crate::pipeline::files::{INPUT, Input, assigned, finished_run};
 use crate::plan::Settings;
 use crate::progress::Reporter;
-use crate::store::{Cache, Digest, read_json, replace_file, tables, write_json};
+use crate::store::{Cache, Digest, is_sealed_table, read_json, tables, write_sealed_table};
 use crate::tokens::Tools;
 use crate::vit::Checkpoint;
 
@@ -32,12 +32,13 @@ pub enum Share {
     Merge(usize),
 }
 
-/// What a shard leaves beside its table.
+const RECEIPT: &str = "newkind predict";
+
+/// What a table of predictions says of itself, in its metadata.
 #[derive(Serialize, serde::Deserialize)]
 struct Receipt {
     /// Of the run's model and the source.
     of: Digest,
-    table: Digest,
     skipped: Vec<(String, String)>,
 }
 
@@ -77,13 +78,9 @@ pub fn predict_share(
     reporter: Arc<dyn Reporter>,
 ) -> Result<Predicted> {
     let model = finished_run(run, &cache)?;
-    let is_earlier_prediction =
-        || tables::open(out).is_ok_and(|file| file.schema().column_with_name("is_outlier").is_some());
-    ensure!(
-        !out.exists() || is_earlier_prediction(),
-        "{} exists and is not a table of predictions; choose another --out",
-        out.display()
-    );
+    let file_of = |shard: Shard| out.with_extension("shards").join(shard.file_name()).with_extension("parquet");
+    let target = if let Share::One(shard) = share { file_of(shard) } else { out.into() };
+    check_replaceable(&target)?;
     ensure!(
         out.extension().is_some_and(|ending| ending == "parquet"),
         "predictions are a Parquet table, so --out must end in .parquet"
@@ -108,29 +105,34 @@ pub fn predict_share(
     };
     let tools = Tools { machine, cache, cache_size: ByteSize(u64::MAX), reporter };
     let classify = |rows: &[usize]| classify(run, &dataset, rows, &tools).map_err(Engine::advise);
-    let file_of = |shard: Shard| out.with_extension("shards").join(shard.file_name()).with_extension("parquet");
-    let (out, (table, skipped)) = match share {
+    let (table, skipped) = match share {
         Share::Whole => {
             let classified = classify(&dataset.all_rows())?;
             dataset.remaining(&classified.failed)?;
-            (out.into(), tabulate(&dataset, classified)?)
+            tabulate(&dataset, classified)?
         }
         Share::One(shard) => {
             std::fs::create_dir_all(out.with_extension("shards"))?;
-            (file_of(shard), tabulate(&dataset, classify(&shard.rows(dataset.labels.len()))?)?)
+            tabulate(&dataset, classify(&shard.rows(dataset.labels.len()))?)?
         }
-        Share::Merge(count) => (out.into(), merge(&dataset, of, count, file_of)?),
+        Share::Merge(count) => merge(&dataset, of, count, file_of)?,
     };
     let columns = table.schema_ref().fields().iter().map(|field| field.name().as_str()).zip(table.columns().to_vec());
-    replace_file(&out, |temporary| tables::write(temporary, columns.collect()))?;
-    if let Share::One(_) = share {
-        write_json(
-            &out.with_extension("json"),
-            &Receipt { of, table: Digest::of_file(&out)?, skipped: skipped.clone() },
-        )?;
-    }
+    let receipt = serde_json::to_string(&Receipt { of, skipped: skipped.clone() })?;
+    // The work may have taken hours.
+    check_replaceable(&target)?;
+    write_sealed_table(&target, columns.collect(), &[(RECEIPT, receipt)])?;
     let [rows_new, outliers] = ["is_new", "is_outlier"].map(|name| table[name].as_boolean().true_count());
-    Ok(Predicted { out, rows: table.num_rows(), rows_new, outliers, skipped })
+    Ok(Predicted { out: target, rows: table.num_rows(), rows_new, outliers, skipped })
+}
+
+fn check_replaceable(table: &Path) -> Result<()> {
+    ensure!(
+        table.symlink_metadata().is_err() || (is_sealed_table(table) && tables::note(table, RECEIPT).is_some()),
+        "{} exists, and is not a table of predictions as newkind wrote it; move it, or choose another --out",
+        table.display()
+    );
+    Ok(())
 }
 
 /// The predictions, and the id of each row that could not be read with the reason.
@@ -150,10 +152,10 @@ fn merge(dataset: &Dataset, of: Digest, count: usize, file_of: impl Fn(Shard) ->
     let (mut parts, mut skipped) = (Vec::new(), Vec::new());
     for shard in Shard::all(count) {
         let (file, again) = (file_of(shard), format!("run it with --shard {shard}"));
-        let receipt: Receipt =
-            read_json(&file.with_extension("json")).with_context(|| format!("shard {shard} is missing; {again}"))?;
+        ensure!(file.exists(), "shard {shard} is missing; {again}");
+        ensure!(is_sealed_table(&file), "{} is damaged or was edited; move it, and {again}", file.display());
+        let receipt: Receipt = serde_json::from_str(&tables::note(&file, RECEIPT).unwrap_or_default())?;
         ensure!(receipt.of == of, "shard {shard} is of another run or source; {again}");
-        ensure!(Digest::of_file(&file).ok() == Some(receipt.table), "{} is damaged; {again}", file.display());
         parts.push(tables::read(&file, &[&[]])?);
         skipped.extend(receipt.skipped);
     }

@@ -16,7 +16,7 @@ use crate::config::{flatten, read_toml, spelling};
 use crate::pipeline::{Run, Stage, evaluate};
 use crate::plan::Settings;
 use crate::progress::Reporter;
-use crate::store::{Cache, Output, replace_file, tables};
+use crate::store::{Cache, Output, tables};
 
 const MOST_RUNS: usize = 10_000;
 
@@ -124,6 +124,7 @@ pub fn sweep(base: &Settings, plan: &Sweep, out: &Path, cache: &Cache, reporter:
 
     let (mut output, mut results) = (Output::open(out)?, Vec::new());
     output.state.source = base.source.path.canonicalize().unwrap_or_default();
+    output.state.home = out.canonicalize()?;
     output.save_state()?;
     for (i, (variant, settings, folder)) in runs.iter().enumerate() {
         let title = format!("run {} of {}: {} seed={}", i + 1, runs.len(), variant.name, settings.seed);
@@ -147,8 +148,7 @@ pub fn sweep(base: &Settings, plan: &Sweep, out: &Path, cache: &Cache, reporter:
     columns.extend(metrics.iter().map(|(name, column)| (name.as_str(), column.clone())));
     columns.push(("seconds", Arc::new(Float64Array::from_iter_values(results.iter().map(|result| result.2)))));
     columns.push(("out", tables::texts(runs.iter().map(|run| Some(run.2.to_string_lossy())))));
-    let table = out.join("sweep.parquet");
-    replace_file(&table, |temporary| tables::write(temporary, columns))?;
+    let table = output.write_table("sweep.parquet", columns)?;
 
     let summarise = |(i, variant): (usize, &Variant)| {
         let of_column = |(name, column): &(String, ArrayRef)| {

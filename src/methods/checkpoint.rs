@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::encoder::DIVERGED;
 use crate::error::require;
 use crate::progress::SaveTimer;
-use crate::store::{Area, Cache, Digest, Entry, Ingredients, write_atomically};
+use crate::store::{Area, CHECKPOINT, Cache, Entry, Ingredients, sealed, unsealed, write_atomically};
 
 /// Where training is saved as it goes.
 #[derive(Clone, Copy)]
@@ -24,7 +24,7 @@ impl Checkpoints<'_> {
     /// A phase's file, which is this run's own while the entry lives.
     pub(super) fn open(self, phase: Ingredients) -> Result<(PathBuf, Entry)> {
         let entry = self.cache.entry(Area::Checkpoints, phase.code(env!("NEWKIND_FINETUNE_CODE")).key())?;
-        let file = entry.path.join("checkpoint");
+        let file = entry.path.join(CHECKPOINT);
         if self.discard && file.exists() {
             std::fs::remove_file(&file)?;
         }
@@ -77,17 +77,14 @@ pub fn timer(state: &[(String, Var)]) -> SaveTimer {
 /// Safetensors with the progress in its metadata, then a digest of all that.
 pub fn save(path: &Path, state: &[(String, Var)], progress: &Progress) -> Result<()> {
     let tensors = state.iter().map(|(name, variable)| (name.as_str(), variable.as_tensor()));
-    let mut bytes =
-        safetensors::serialize(tensors, Some([("progress".into(), serde_json::to_string(progress)?)].into()))?;
-    bytes.extend(Digest::of(&bytes).0);
-    write_atomically(path, &bytes)
+    let bytes = safetensors::serialize(tensors, Some([("progress".into(), serde_json::to_string(progress)?)].into()))?;
+    write_atomically(path, &sealed(bytes))
 }
 
 /// Sets `state` from `path`. If that is missing or damaged, it stays as it is and training starts afresh.
 pub fn restore(path: &Path, state: &[(String, Var)]) -> Result<Progress> {
     let bytes = std::fs::read(path).unwrap_or_default();
-    let Some((bytes, _)) = bytes.split_last_chunk().filter(|(bytes, digest)| Digest::of(bytes) == Digest(**digest))
-    else {
+    let Some(bytes) = unsealed(&bytes) else {
         return Ok(Progress::default());
     };
     let tensors = candle_core::safetensors::load_buffer(bytes, &Device::Cpu)?;

@@ -6,11 +6,11 @@ use std::path::Path;
 use anyhow::Result;
 use serde::Serialize;
 
-use super::files::{CLS, SKIPPED};
+use super::files::{CLS, DIGESTS, SKIPPED};
 use super::source::Source;
 use super::stage::Inputs;
 use crate::config::Patches;
-use crate::dataset::Failures;
+use crate::dataset::{Failures, Kind};
 use crate::store::tables::{self, GROUP_VALUES, Writer};
 use crate::store::{PatchFiles, Series};
 use crate::tokens::{Features, Images, Tools};
@@ -39,6 +39,10 @@ impl Inputs for Extract<'_> {
         };
         dataset.remaining(&failed)?;
         table.finish()?;
+        if dataset.kind == Kind::Images {
+            let digests = tables::texts(dataset.digests.iter().map(|digest| Some(digest.to_string())));
+            tables::write(&folder.join(DIGESTS), vec![("id", dataset.ids.clone()), ("blake3", digests)])?;
+        }
         let (rows, reasons): (Vec<usize>, Vec<&String>) = failed.iter().collect::<BTreeMap<_, _>>().into_iter().unzip();
         let (ids, reasons) = (tables::take(&dataset.ids, &rows)?, tables::texts(reasons.into_iter().map(Some)));
         tables::write(&folder.join(SKIPPED), vec![("id", ids), ("reason", reasons)])

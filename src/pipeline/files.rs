@@ -18,6 +18,7 @@ use crate::store::{Cache, Digest, State, read_json};
 use crate::survey::Trial;
 
 pub const CLS: &str = "cls.parquet";
+pub const DIGESTS: &str = "digests.parquet";
 pub const SKIPPED: &str = "skipped.parquet";
 pub const EMBEDDINGS: &str = "embeddings.parquet";
 pub const HISTORY: &str = "history.parquet";

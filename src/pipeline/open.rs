@@ -53,6 +53,7 @@ fn open(mut settings: Settings, out: PathBuf, cache: Cache, reporter: Arc<dyn Re
     }
     let (state, gave_device, gave_bits) =
         (State::read(&out)?, settings.device != Auto::Auto, settings.memory.bits != Auto::Auto);
+    let as_given = settings.clone();
     let asked = recall(&mut settings, &state, &*reporter)?;
     // A device that cannot be used is refused before a long listing.
     let early = (gave_device && state.stages.is_empty()).then(|| settings.machine(None, Some(&cache), &*reporter));
@@ -60,7 +61,10 @@ fn open(mut settings: Settings, out: PathBuf, cache: Cache, reporter: Arc<dyn Re
 
     let (dataset, truth) = Dataset::open(&mut settings.source, &settings.split, &cache, &*reporter)?;
     let labels = Selection::new(&dataset, dataset.all_rows()).labels;
-    settings.check_labels(&labels, "")?;
+    // One image can be extracted, though no more.
+    if labels.of_row != [None] {
+        settings.check_labels(&labels, "")?;
+    }
     let checkpoint = (dataset.kind == Kind::Images)
         .then(|| Checkpoint::find(&settings.backbone.model, &cache, &*reporter))
         .transpose()?;

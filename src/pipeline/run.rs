@@ -21,7 +21,7 @@ use super::stage::{Earlier, Inputs, Stage};
 use super::survey::Surveyed;
 use crate::config::Auto;
 use crate::discover::Found;
-use crate::error::Error;
+use crate::error::{Error, ErrorKind};
 use crate::kernels::Engine;
 use crate::methods::MethodName;
 use crate::plan::{Plan, Settings};
@@ -77,6 +77,8 @@ pub struct Summary {
 /// A source under some settings, bound to an output folder.
 pub struct Run {
     pub(super) settings: Settings,
+    /// The same before any `"auto"` was settled, as TOML.
+    pub(super) asked: String,
     pub(crate) plan: Plan,
     /// Of a GPU's bank.
     pub(super) bits: Option<usize>,
@@ -107,22 +109,42 @@ impl Run {
     /// Brings every stage up to `last` up to date. Those in `force` are computed afresh.
     pub fn execute(&mut self, last: Stage, force: &[Stage]) -> Result<Summary, Error> {
         let mut output = Output::open(&self.out)?;
-        if output.state.chosen.as_ref() != Some(&self.chosen) || output.state.stages.is_empty() {
-            (output.state.chosen, output.state.source) = (Some(self.chosen.clone()), self.settings.source.path.clone());
+        let before = output.state.clone();
+        (output.state.chosen, output.state.asked) = (Some(self.chosen.clone()), Some(self.asked.clone()));
+        (output.state.source, output.state.home) =
+            (self.settings.source.path.clone(), self.out.canonicalize().map_err(anyhow::Error::from)?);
+        if output.state != before {
             output.save_state()?;
         }
+        let result = self.advance(last, force, &mut output).map_err(Error::from);
+        let has_failed = result.as_ref().is_err_and(|error| error.kind() != ErrorKind::Stopped);
+        if has_failed && !before.stages.is_empty() && output.state.stages == before.stages {
+            // The folder still holds its earlier run, and goes on standing for that.
+            output.state = before;
+            let _ = output.save_state();
+        }
+        result
+    }
+
+    fn advance(&mut self, last: Stage, force: &[Stage], output: &mut Output) -> Result<Summary> {
         let mut stages = Vec::<StageReport>::new();
         for stage in Stage::ALL.into_iter().filter(|&stage| stage <= last) {
             go_on(&*self.tools.reporter)?;
             let started = Instant::now();
             if stage == Stage::Finetune {
-                self.settle_classes(&mut output).map_err(Engine::advise)?;
+                self.settle_classes(output).map_err(Engine::advise)?;
             }
             let is_first_work = stages.iter().all(|report| report.outcome == Outcome::Fresh);
-            let outcome =
-                self.update(stage, &mut output, force.contains(&stage), is_first_work).map_err(Engine::advise);
+            let outcome = self.update(stage, output, force.contains(&stage), is_first_work).map_err(Engine::advise);
             let outcome = outcome.with_context(|| format!("{stage} failed"))?;
             stages.push(StageReport { stage, outcome, seconds: started.elapsed().as_secs_f64() });
+        }
+        // Their paths may have moved.
+        if Stage::ALL
+            .into_iter()
+            .all(|stage| !output.state.stages.contains_key(stage.name()) || self.holds(stage, &output.state))
+        {
+            output.restate(&self.settings_text(&output.state)?)?;
         }
         if stages.iter().any(|report| report.outcome == Outcome::Computed) {
             self.tools.cache.trim(self.tools.cache_size.0)?;
@@ -133,7 +155,7 @@ impl Run {
             skipped: read_skipped(&self.out)?,
             views_computed: self.views_computed(),
             stages,
-            estimate: self.estimate(&output.state).filter(|count| Auto::Is(count.classes) == self.settings.classes),
+            estimate: self.estimate(&output.state).filter(|_| self.plan.classes.is_none()),
             found: (last >= Stage::Cluster).then(|| read_found(&self.out)).transpose()?,
             metrics: (last >= Stage::Evaluate).then(|| read_json(&self.out.join(METRICS))).transpose()?,
         })
@@ -174,7 +196,7 @@ impl Run {
         let readable = self.source.readable(&surveyed.extracted)?;
         let skipped = self.source.dataset.labels.len() - readable.rows.len();
         let when = format!(" once the {skipped} in {} are left out", self.out.join(SKIPPED).display());
-        self.settings.check_labels(&readable.labels, &when)?;
+        self.settings.check_labels(&readable.labels, if skipped > 0 { &when } else { "" })?;
         if self.classes(&output.state).is_none() {
             let count = surveyed.count(estimator, &self.tools)?;
             self.tools.reporter.note(&format!("{count}; if you know better, pass --set classes=N"));
@@ -208,6 +230,15 @@ impl Run {
                 task(stage, Report { source, earlier, title, protocol: settings.split.protocol, origins })
             }
         })
+    }
+
+    /// Whether `state` has a result for `stage` that is made of what this run would make it of.
+    fn holds(&self, stage: Stage, state: &State) -> bool {
+        state.stages.get(stage.name()).zip(self.task(stage, state)).is_some_and(|(old, now)| old.ingredients == now.0)
+    }
+
+    fn settings_text(&self, state: &State) -> Result<String> {
+        Ok(Settings { classes: self.classes(state).map_or(Auto::Auto, Auto::Is), ..self.settings.clone() }.to_toml()?)
     }
 
     /// Why the result for `stage` in `folder` will not do. `None` if it has none.
@@ -244,15 +275,9 @@ impl Run {
 
         let mut after = output.state.clone();
         after.stages.insert(stage.name().into(), step.record.clone());
-        let still_holds = |later: &Stage| {
-            (after.stages.get(later.name()).zip(self.task(*later, &after)))
-                .is_some_and(|(old, now)| old.ingredients == now.0)
-        };
-        let stale: Vec<&str> =
-            Stage::ALL.into_iter().filter(|&later| later > stage).skip_while(still_holds).map(Stage::name).collect();
-        let settings = Settings { classes: self.classes(&after).map_or(Auto::Auto, Auto::Is), ..self.settings.clone() };
-        output.state.source = settings.source.path.clone();
-        output.publish(stage.name(), &step, &stale, &settings.to_toml()?)?;
+        let later = Stage::ALL.into_iter().filter(|&later| later > stage);
+        let stale: Vec<&str> = later.skip_while(|&later| self.holds(later, &after)).map(Stage::name).collect();
+        output.publish(stage.name(), &step, &stale, &self.settings_text(&after)?)?;
         Ok(if step.computed { Outcome::Computed } else { Outcome::Cached })
     }
 }

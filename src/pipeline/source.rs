@@ -52,13 +52,11 @@ impl Selection {
 impl Source {
     pub fn new(dataset: Dataset, content: Content, split: &Split, machine: &Machine) -> Result<Self> {
         let (ids, noun, mut key) = (tables::as_text(&dataset.ids)?, dataset.kind.noun(), machine.key());
-        let of_ids = Digest::of_value(&(dataset.ids.data_type().to_string(), ids.iter().collect::<Vec<_>>()));
-        let contents: Vec<u8> = dataset.digests.iter().chain([&of_ids]).flat_map(|digest| digest.0).collect();
         let labelled: Vec<_> = ids.iter().zip(&dataset.labels).filter(|(_, label)| label.is_some()).collect();
         let guesses = (0..dataset.provenance.len()).filter(|&row| dataset.provenance[row] == Provenance::Guess);
         key["split"] = json!(split);
         key[format!("the number of {noun}")] = json!(dataset.labels.len());
-        key[format!("the {noun}")] = json!(Digest::of(&contents));
+        key[format!("the {noun}")] = json!(dataset.digest_of(&dataset.all_rows())?);
         key["the labels"] = json!(Digest::of_value(&(labelled, Vec::from_iter(guesses))));
         Ok(Self { dataset, content, key })
     }

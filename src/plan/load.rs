@@ -8,6 +8,7 @@ use toml::Value;
 use super::Settings;
 use crate::config::{flatten, read_toml};
 use crate::error::{Error, ErrorKind};
+use crate::store::{SETTINGS, State};
 
 impl Settings {
     /// The defaults, for the images or embeddings at `path`.
@@ -20,13 +21,7 @@ impl Settings {
     /// Reads a pipeline file. The paths in it are relative to the file.
     pub fn from_file(path: impl AsRef<Path>) -> Result<Self, Error> {
         let path = path.as_ref();
-        let read = || -> Result<Self> {
-            let mut settings = Self::default();
-            for (key, value) in flatten(&read_toml(path)?)? {
-                settings.assign(&key, value)?;
-            }
-            Ok(settings)
-        };
+        let read = || Self::from_table(&read_toml(path)?);
         let mut settings = read().with_context(|| format!("cannot read the pipeline {}", path.display()))?;
         let folder = path.parent().unwrap_or(Path::new(""));
         for path in [&mut settings.source.path, &mut settings.source.labels] {
@@ -42,6 +37,26 @@ impl Settings {
             settings.backbone.model = backbone.to_string_lossy().into();
         }
         Ok(settings)
+    }
+
+    /// What the run in `folder` was last asked for, or its `settings.toml` if that has been edited since. The paths
+    /// follow a project that has moved.
+    pub(crate) fn of_run(folder: &Path) -> Result<Self> {
+        let state = State::read(folder)?;
+        let mut settings = match state.asked.as_ref().filter(|_| !state.has_edited_settings(folder)) {
+            Some(asked) => Self::from_table(&asked.parse()?)?,
+            None => Self::from_file(folder.join(SETTINGS))?,
+        };
+        for path in [&mut settings.source.path, &mut settings.source.labels, &mut settings.source.test] {
+            *path = state.follow(path, folder);
+        }
+        settings.backbone.model = state.follow(settings.backbone.model.as_ref(), folder).to_string_lossy().into();
+        Ok(settings)
+    }
+
+    fn from_table(table: &toml::Table) -> Result<Self> {
+        let mut settings = Self::default();
+        flatten(table)?.into_iter().try_for_each(|(key, value)| settings.assign(&key, value)).map(|()| settings)
     }
 
     /// Applies one `key=value`. The value is TOML, and text needs no quotes.

@@ -8,7 +8,8 @@ use anyhow::{Context, Result};
 use serde::Serialize;
 use walkdir::WalkDir;
 
-use super::files::remove_unfinished;
+use super::files::{UNFINISHED, remove_unfinished};
+use super::seal::unsealed;
 use super::{Digest, MARKER, Memo};
 use crate::config::{Auto, ByteSize};
 use crate::error::Error;
@@ -28,6 +29,41 @@ impl Area {
     fn name(self) -> &'static str {
         ["banks", "checkpoints", "steps", "features"][self as usize]
     }
+
+    /// What newkind wrote in the entry at `folder`. Anything else there is somebody's own.
+    fn contents(self, folder: &Path) -> Vec<PathBuf> {
+        let is_ours = |name: &str| match self {
+            _ if name.starts_with(UNFINISHED) => true,
+            Self::Banks | Self::Features => name.strip_suffix(".pack").is_some_and(is_key),
+            Self::Checkpoints => name == CHECKPOINT,
+            Self::Steps => name == FILES || name == RECORD,
+        };
+        let files = fs::read_dir(folder).into_iter().flatten().flatten();
+        files.filter(|file| file.file_name().to_str().is_some_and(is_ours)).map(|file| file.path()).collect()
+    }
+
+    /// Removes that, and then the folder if it is empty.
+    fn evict(self, folder: &Path) -> std::io::Result<()> {
+        for path in self.contents(folder) {
+            // Other programs call a file this too.
+            if path.ends_with(CHECKPOINT) && !fs::read(&path).is_ok_and(|bytes| unsealed(&bytes).is_some()) {
+                continue;
+            }
+            if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) }?;
+        }
+        let _ = fs::remove_dir(folder);
+        Ok(())
+    }
+}
+
+/// What an entry of [`Area::Checkpoints`] holds, which is [`sealed`](super::sealed).
+pub const CHECKPOINT: &str = "checkpoint";
+/// What an entry of [`Area::Steps`] holds.
+pub(super) const FILES: &str = "files";
+pub(super) const RECORD: &str = "record.json";
+
+fn is_key(name: &str) -> bool {
+    name.len() == 32 && name.bytes().all(|digit| digit.is_ascii_hexdigit())
 }
 
 /// The folder in which runs keep their work, and share it.
@@ -56,10 +92,8 @@ struct Listed {
     bytes: u64,
 }
 
-fn size_of(folder: &Path) -> u64 {
-    WalkDir::new(folder)
-        .into_iter()
-        .flatten()
+fn size_of(area: Area, entry: &Path) -> u64 {
+    (area.contents(entry).into_iter().flat_map(WalkDir::new).flatten())
         .filter_map(|file| file.metadata().ok())
         .filter(|m| m.is_file())
         .map(|m| m.len())
@@ -140,7 +174,10 @@ impl Cache {
     /// `cache.max_size` in bytes. `"auto"` is a quarter of what would be free without the cache.
     pub(crate) fn limit(&self, max_size: Auto<ByteSize>) -> Result<u64> {
         max_size.given().map_or_else(
-            || Ok(((self.free_bytes()? + size_of(&self.root)) / 4).next_multiple_of(1_000_000)),
+            || {
+                let used: u64 = self.list()?.iter().map(|entry| entry.bytes).sum();
+                Ok(((self.free_bytes()? + used) / 4).next_multiple_of(1_000_000))
+            },
             |size| Ok(size.0),
         )
     }
@@ -149,17 +186,11 @@ impl Cache {
         let mut listed = Vec::new();
         for area in Area::ALL {
             for folder in fs::read_dir(self.root.join(area.name()))? {
-                let folder = folder?;
-                let is_key = |name: &str| name.len() == 32 && name.bytes().all(|digit| digit.is_ascii_hexdigit());
-                if folder.file_name().to_str().is_some_and(is_key) {
-                    let path = folder.path();
-                    let used = fs::metadata(self.lock_path(&path)).and_then(|lock| lock.modified());
-                    listed.push(Listed {
-                        area,
-                        used: used.unwrap_or(SystemTime::UNIX_EPOCH),
-                        bytes: size_of(&path),
-                        path,
-                    });
+                let (name, path) = folder.map(|folder| (folder.file_name(), folder.path()))?;
+                // Only opening an entry makes its lock, so a folder without one is not ours.
+                let used = fs::metadata(self.lock_path(&path)).and_then(|lock| lock.modified());
+                if let Some(used) = used.ok().filter(|_| name.to_str().is_some_and(is_key)) {
+                    listed.push(Listed { area, used, bytes: size_of(area, &path), path });
                 }
             }
         }
@@ -184,8 +215,8 @@ impl Cache {
                     entry.bytes -= bytes;
                     freed.remaining_bytes -= bytes;
                 } else if freed.remaining_bytes > limit || limit == 0 {
-                    fs::remove_dir_all(&entry.path)?;
-                    freed.remaining_bytes -= entry.bytes;
+                    entry.area.evict(&entry.path)?;
+                    freed.remaining_bytes -= entry.bytes.saturating_sub(size_of(entry.area, &entry.path));
                     freed.entries += 1;
                 }
             }
@@ -204,7 +235,8 @@ mod tests {
         let cache = Cache::at(folder.path()).unwrap();
         let fill = |area, name: &str, age: u64| {
             let entry = cache.entry(area, Digest::of(name.as_bytes())).unwrap();
-            fs::write(entry.path.join("data"), [0; 100]).unwrap();
+            let file = if area == Area::Steps { RECORD.into() } else { format!("{}.pack", "0".repeat(32)) };
+            fs::write(entry.path.join(file), [0; 100]).unwrap();
             entry._lock.set_modified(SystemTime::now() - std::time::Duration::from_secs(age)).unwrap();
             entry
         };

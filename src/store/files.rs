@@ -1,6 +1,6 @@
 //! Writing files so that a crash leaves the old one or the new one, never a part.
 
-use std::fs::{self, File};
+use std::fs::{self, File, Permissions};
 use std::io;
 use std::path::Path;
 
@@ -22,6 +22,13 @@ pub(super) fn commit(file: NamedTempFile, path: &Path) -> io::Result<()> {
     file.as_file().sync_all()?;
     file.persist(path)?;
     sync_folder(path.parent().unwrap_or(Path::new(".")))
+}
+
+/// Gives a file the permissions of a new one, whichever library wrote it, and syncs it. Windows syncs only through a
+/// handle that can write.
+pub(super) fn settle(path: &Path, usual: Permissions) -> io::Result<()> {
+    fs::set_permissions(path, usual)?;
+    File::options().write(true).open(path)?.sync_all()
 }
 
 pub(super) fn sync_folder(folder: &Path) -> io::Result<()> {

@@ -1,7 +1,7 @@
 //! A cached step: what went into it, and the files that came out.
 
 use std::collections::BTreeMap;
-use std::fs::{self, File};
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
@@ -12,12 +12,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use walkdir::WalkDir;
 
-use super::files::empty_folder;
+use super::cache::{FILES, RECORD};
+use super::files::{empty_folder, settle, temporary_in};
 use super::{Area, Cache, Digest, Entry, FORMAT, read_json, write_json};
 use crate::config::spelling;
 use crate::kernels::{Compiled, KernelCache};
-
-const RECORD: &str = "record.json";
 
 /// Everything that a result depends on, by name. Its hash is the result's key.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -61,6 +60,10 @@ impl Ingredients {
     /// Adds the hash that the build made of the code behind the step.
     pub fn code(self, hash: &str) -> Self {
         self.input("newkind's code", Digest::of(hash.as_bytes()))
+    }
+
+    pub fn digest(&self, name: &str) -> Option<Digest> {
+        self.inputs.get(name).copied()
     }
 
     pub fn key(&self) -> Digest {
@@ -115,7 +118,7 @@ impl Step {
         compute: impl FnOnce(&Path) -> Result<()>,
     ) -> Result<Self> {
         let entry = cache.entry(Area::Steps, ingredients.key())?;
-        let folder = entry.path.join("files");
+        let folder = entry.path.join(FILES);
         let is_whole = |record: &Record| {
             record.ingredients == ingredients
                 && record
@@ -128,11 +131,14 @@ impl Step {
         }
 
         let started = Instant::now();
-        empty_folder(&entry.path)?;
-        fs::create_dir(&folder)?;
+        if entry.path.join(RECORD).exists() {
+            fs::remove_file(entry.path.join(RECORD))?;
+        }
+        empty_folder(&folder)?;
         compute(&folder)?;
+        let usual = temporary_in(&entry.path)?.as_file().metadata()?.permissions();
         let seal = |file: &walkdir::DirEntry| {
-            let (synced, digest) = rayon::join(|| File::open(file.path())?.sync_all(), || Digest::of_file(file.path()));
+            let (synced, digest) = rayon::join(|| settle(file.path(), usual.clone()), || Digest::of_file(file.path()));
             synced?;
             let name = file.path().strip_prefix(&folder)?.to_string_lossy().replace('\\', "/");
             Ok(((name, digest?), file.metadata()?.len()))
@@ -159,6 +165,6 @@ impl Step {
     }
 
     pub fn file(&self, name: &str) -> PathBuf {
-        self.entry.path.join("files").join(name)
+        self.entry.path.join(FILES).join(name)
     }
 }

@@ -15,6 +15,7 @@ use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 use parquet::arrow::arrow_writer::{ArrowColumnChunk, ArrowColumnWriter, ArrowRowGroupWriterFactory, compute_leaves};
 use parquet::arrow::{ArrowWriter, ProjectionMask};
 use parquet::basic::Compression;
+use parquet::file::metadata::KeyValue;
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use parquet::file::writer::SerializedFileWriter;
 use rayon::prelude::*;
@@ -78,8 +79,19 @@ impl<'a> Writer<'a> {
         Ok(())
     }
 
-    pub fn finish(mut self) -> Result<()> {
-        let closed = self.flush().and_then(|()| Ok(self.file.context("a table needs a batch")?.0.close()?));
+    pub fn finish(self) -> Result<()> {
+        self.finish_with(&[])
+    }
+
+    /// With `notes` in the file's metadata.
+    pub(super) fn finish_with(mut self, notes: &[(&str, String)]) -> Result<()> {
+        let closed = self.flush().and_then(|()| {
+            let (mut file, _) = self.file.context("a table needs a batch")?;
+            for (name, text) in notes {
+                file.append_key_value_metadata(KeyValue::new(name.to_string(), text.clone()));
+            }
+            Ok(file.close()?)
+        });
         closed.map(drop).with_context(|| format!("cannot write {}", self.path.display()))
     }
 }
@@ -110,6 +122,12 @@ fn properties(batch: &RecordBatch) -> WriterProperties {
 pub fn open(path: &Path) -> Result<ParquetRecordBatchReaderBuilder<File>> {
     let open = || -> Result<_> { Ok(ParquetRecordBatchReaderBuilder::try_new(File::open(path)?)?) };
     open().with_context(|| format!("cannot read {} as Parquet", path.display()))
+}
+
+/// The text of this name in a table's metadata.
+pub fn note(path: &Path, name: &str) -> Option<String> {
+    let file = open(path).ok()?;
+    file.metadata().file_metadata().key_value_metadata()?.iter().find(|note| note.key == name)?.value.clone()
 }
 
 /// The leaves under any of the dotted `paths`.

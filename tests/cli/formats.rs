@@ -21,4 +21,12 @@ fn a_run_of_format_1_still_predicts_and_exports() {
             2
         );
     }
+
+    // The first run's own paths are of the place where it was made.
+    let settings = std::fs::read_to_string(project.path("images/settings.toml")).unwrap();
+    let source = settings.lines().find(|line| line.starts_with("path = ")).unwrap();
+    project.write("images/settings.toml", settings.replace(source, "path = '../photos'"));
+    assert_eq!(project.json("export images --folder sorted")["rows"], 24);
+    project.write("photos/red/red-0.png", crate::project::photo(1, 50));
+    crate::project::assert_fails(&mut project.command("export images --folder changed"), &["have changed"]);
 }

@@ -18,6 +18,7 @@ mod library;
 mod limits;
 mod methods;
 mod outputs;
+mod ownership;
 mod predict;
 mod project;
 mod report;

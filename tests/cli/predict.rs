@@ -41,7 +41,7 @@ fn something_unlike_every_category_is_an_outlier() {
 fn a_run_on_embeddings_predicts_on_embeddings() {
     let project = Project::with_photos(10);
     project.json("extract tiny.toml --out first");
-    project.json("run first --out second --set classes=4");
+    project.json("run first/cls.parquet --out second --set classes=4");
     project.json("predict second first/cls.parquet");
     assert_eq!(
         project.column("predictions.parquet", "category"),
