@@ -79,6 +79,7 @@ fn file_name(name: &str, taken: &mut HashSet<String>) -> String {
 fn write_folders(run: &Path, form: ExportAs, out: &Path, cache: &Cache, reporter: &dyn Reporter) -> Result<usize> {
     let mut source = Settings::of_run(run)?.source;
     (source.label_depth, source.labels) = (Auto::Is(LabelDepth::Level(0)), PathBuf::new());
+    source.columns.label.clear();
     let (dataset, _) = Dataset::open(&mut source, &Split::default(), cache, reporter)?;
     ensure!(dataset.kind == Kind::Images, "the run's source holds embeddings, which have no files; use --csv");
     ensure!(
