@@ -181,16 +181,7 @@ mod tests {
 
     #[test]
     fn a_benchmarks_pipeline_leaves_nothing_to_the_machine() {
-        let model = Architecture {
-            width: 768,
-            depth: 12,
-            heads: 12,
-            patch: 16,
-            image_size: 224,
-            epsilon: 1e-6,
-            mean: [0.5; 3],
-            deviation: [0.5; 3],
-        };
+        let model = crate::vit::tests::base();
         let shape = Shape::Images { model: &model, precision: Precision::F32, cache_size: ByteSize(1 << 60) };
         let labels = Labels::new((0..200_000).map(|row| (row % 4 == 0).then_some(row / 4 % 5)).collect(), 5);
         let folders =

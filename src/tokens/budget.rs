@@ -127,17 +127,7 @@ mod tests {
 
     #[test]
     fn a_bank_gives_way_in_order_and_a_step_stays_whole() {
-        let (mean, deviation) = ([0.0; 3], [1.0; 3]);
-        let model = &Architecture {
-            width: 768,
-            depth: 12,
-            heads: 12,
-            patch: 16,
-            image_size: 224,
-            epsilon: 1e-6,
-            mean,
-            deviation,
-        };
+        let model = &crate::vit::tests::base();
         let work =
             Workload { model, precision: Precision::F16, first: 11, samples: 256, whole: 0, rows: 50_000, views: 3 };
         let planned = |gpu: usize, host: usize| {

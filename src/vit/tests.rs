@@ -29,6 +29,12 @@ pub fn tiny_on(layer_scale: bool, device: &Device) -> Vit {
     load_on(folder.path(), device).unwrap()
 }
 
+/// The shape of ViT-B/16.
+pub fn base() -> Architecture {
+    let (mean, deviation) = ([0.0; 3], [1.0; 3]);
+    Architecture { width: 768, depth: 12, heads: 12, patch: 16, image_size: 224, epsilon: 1e-6, mean, deviation }
+}
+
 pub fn noise_images(count: usize) -> Vec<Picture> {
     let mut pixels = vec![0; count * SIZE * SIZE * 3];
     seeded(0, "pixels").fill_bytes(&mut pixels);
