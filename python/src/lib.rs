@@ -14,6 +14,11 @@ use serde_json::json;
 
 use work::{exception, supervise};
 
+/// For this module's own memory only. glibc gives a step's buffers back to the system, which slows training by a fifth,
+/// and its settings are Python's to keep.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Each row's category, whether that is new, its confidence, and whether it is an outlier.
 type Columns = (Vec<usize>, Vec<bool>, Vec<f32>, Vec<bool>);
 
