@@ -39,6 +39,19 @@ pub fn check_process() -> PyResult<()> {
         .ok_or_else(|| PyRuntimeError::new_err(advice))
 }
 
+/// Starts candle's threads with the command's short spin. It reads that once, so the environment is left as it was.
+fn start_threads(py: Python) -> PyResult<()> {
+    const SPIN: &str = "CANDLE_BARRIER_POOL_SPIN_LIMIT";
+    static STARTED: AtomicBool = AtomicBool::new(false);
+    if !STARTED.swap(true, Ordering::Relaxed) && std::env::var_os(SPIN).is_none() {
+        let environment = py.import("os")?.getattr("environ")?;
+        environment.set_item(SPIN, "500")?;
+        candle_core::utils::barrier_pool();
+        environment.del_item(SPIN)?;
+    }
+    Ok(())
+}
+
 enum Event {
     Note(String),
     Begin(String, usize, usize),
@@ -105,6 +118,7 @@ pub fn supervise<T: Send + 'static>(
     work: impl FnOnce(Arc<dyn Reporter>) -> Result<T, Error> + Send + 'static,
 ) -> PyResult<T> {
     check_process()?;
+    start_threads(progress.py())?;
     let (sender, mut events) = channel();
     let relay = Arc::new(Relay { events: sender, stop: AtomicBool::new(false) });
     let watched = Arc::downgrade(&relay);
