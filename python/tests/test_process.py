@@ -13,6 +13,14 @@ import pytest
 ENDLESS = {"finetune.epochs": 10**8, "finetune.trial": False}
 
 
+@pytest.fixture(autouse=True)
+def hears_ctrl_c():
+    """A job in the background starts with the signal ignored."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
 def test_another_thread_runs_during_a_fit_and_ctrl_c_ends_its_work(blobs):
     threading.Timer(1, signal.raise_signal, [signal.SIGINT]).start()
     with pytest.raises(KeyboardInterrupt):
