@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use candle_core::Device;
-use rand::Rng as _;
+use rand::RngExt as _;
 use rand::distr::weighted::WeightedIndex;
 
 use super::neighbours::{argmin, squared_length};

@@ -42,7 +42,7 @@ pub fn best_matching(gains: &Table) -> Result<Vec<Option<usize>>> {
 
 #[cfg(test)]
 mod tests {
-    use rand::Rng;
+    use rand::RngExt;
 
     use super::*;
     use crate::kernels::seeded;

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use candle_core::Device;
 use nalgebra::DMatrix;
-use rand::Rng as _;
+use rand::RngExt as _;
 use rayon::prelude::*;
 
 use super::kmeans::kmeans;

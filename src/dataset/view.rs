@@ -1,7 +1,7 @@
 //! The square of pixels that the model sees of an image.
 
 use anyhow::Result;
-use rand::Rng;
+use rand::RngExt;
 
 use super::decode::decode;
 use crate::config::Fit;
@@ -27,7 +27,7 @@ impl View {
     }
 
     /// Along one side: where what is seen starts in the resized image and in the view, and how long it is.
-    fn seen(self, resized: usize, rng: &mut impl Rng) -> [usize; 3] {
+    fn seen(self, resized: usize, rng: &mut impl RngExt) -> [usize; 3] {
         let (room, len) = (resized.abs_diff(self.size), resized.min(self.size));
         // The centre rounds as torchvision's does. One pixel to the side is a cosine of only 0.99.
         let offset =

@@ -56,7 +56,7 @@ pub struct HostMemory {
 /// None where that cannot be asked.
 pub fn host_memory() -> Option<HostMemory> {
     let memory = RefreshKind::nothing().with_memory(MemoryRefreshKind::nothing().with_ram());
-    let mut system = System::new_with_specifics(memory);
+    let mut system = System::new_with_specifics(memory).ok()?;
     let installed = Some(system.total_memory()).filter(|&bytes| bytes > 0)?;
     let own = sysinfo::get_current_pid().ok()?;
     system.refresh_processes_specifics(ProcessesToUpdate::Some(&[own]), false, ProcessRefreshKind::nothing());

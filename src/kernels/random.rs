@@ -1,10 +1,10 @@
 //! Seeded randomness. candle's CPU generator cannot be seeded.
 
 use candle_core::{Device, Result, Shape, Tensor};
-use rand::{Rng as _, SeedableRng};
+use rand::{RngExt as _, SeedableRng};
 use rand_distr::StandardNormal;
 
-pub type Rng = rand_chacha::ChaCha8Rng;
+pub type Rng = rand::rngs::ChaCha8Rng;
 
 /// The generator for one purpose. Nothing draws from another's stream, so a resumed run has no state to restore.
 pub fn seeded(seed: u32, purpose: impl AsRef<[u8]>) -> Rng {

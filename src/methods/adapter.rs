@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use candle_core::{DType, Device, Tensor, Var};
-use rand::Rng as _;
+use rand::RngExt as _;
 
 use super::encoder::variable_from;
 use super::{Backbone, Encoder, Input, Sample, Tuned, Unfrozen};

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use candle_core::{Device, Tensor, Var};
-use rand::Rng as _;
+use rand::RngExt as _;
 
 use super::{Sample, Tuned};
 use crate::cluster::Rows;

@@ -235,7 +235,7 @@ mod tests {
 
     #[test]
     fn no_cut_or_flipped_pack_gives_a_record() {
-        use rand::Rng;
+        use rand::RngExt;
         let (folder, rng) = (tempfile::tempdir().unwrap(), &mut crate::kernels::seeded(0, "packs"));
         let (cache, images) = (Cache::at(folder.path()).unwrap(), [b"a", b"b", b"c"].map(|name| Digest::of(name)));
         let open = || Series::open(&cache, Area::Banks, Digest::of(b"key"), 8, &images, false).unwrap();

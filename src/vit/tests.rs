@@ -1,7 +1,7 @@
 use anyhow::Result;
 use candle_core::{DType, Device, IndexOp, Var};
 use candle_transformers::models::vit as stock;
-use rand::RngCore;
+use rand::Rng;
 
 use super::*;
 use crate::kernels::testing::{assert_close, random, variable};

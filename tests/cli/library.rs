@@ -7,7 +7,7 @@ use arrow_array::{ArrayRef, RecordBatch};
 use newkind::{
     Assignment, Cache, Discovery, Embeddings, ErrorKind, Image, Model, Reporter, Run, Settings, Silent, Stage,
 };
-use rand::{Rng, SeedableRng};
+use rand::{RngExt, SeedableRng};
 
 use crate::project::{Project, lists, photo, texts};
 
@@ -15,7 +15,7 @@ const WIDTH: usize = 24;
 
 /// Rows of six overlapping classes. Three have labels, and one of those has no unlabelled row.
 fn blobs(rows: usize) -> (Vec<f32>, Vec<Option<String>>) {
-    let rng = &mut rand_chacha::ChaCha8Rng::seed_from_u64(0);
+    let rng = &mut rand::rngs::ChaCha8Rng::seed_from_u64(0);
     let centres: Vec<f32> = (0..6 * WIDTH).map(|_| rng.random_range(-1.0..1.0)).collect();
     let values = (0..rows * WIDTH).map(|i| centres[i % (6 * WIDTH)] + rng.random_range(-1.5..1.5)).collect();
     let is_labelled = |row: usize| row.is_multiple_of(6) || (row % 6 < 3 && row < rows / 2);

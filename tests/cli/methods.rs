@@ -32,8 +32,8 @@ fn every_method_finds_the_private_class_and_keeps_it_for_the_test_split() {
 /// A faint tint tells the classes apart, and the light, which varies far more, does not.
 #[test]
 fn training_beats_no_training_where_the_pretrained_features_mislead() {
-    use rand::{Rng, SeedableRng};
-    let (project, mut rng) = (Project::empty(), rand_chacha::ChaCha8Rng::seed_from_u64(0));
+    use rand::{RngExt, SeedableRng};
+    let (project, mut rng) = (Project::empty(), rand::rngs::ChaCha8Rng::seed_from_u64(0));
     for i in 0..160 {
         let (tint, light) = ([[30, 0, 0], [0, 30, 0], [0, 0, 30], [30, 30, 0]][i % 4], rng.random_range(0..200u8));
         let image =

@@ -11,7 +11,7 @@ use arrow_array::{ArrayRef, FixedSizeListArray, Float32Array, RecordBatch, Recor
 use image::{ImageFormat, Rgb, RgbImage};
 use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
-use rand::{Rng, SeedableRng};
+use rand::{RngExt, SeedableRng};
 use serde_json::Value;
 
 pub const CLASSES: [&str; 4] = ["red", "green", "blue", "yellow"];
@@ -20,7 +20,7 @@ const COLOURS: [[u8; 3]; 5] = [[200, 20, 20], [20, 200, 20], [20, 20, 200], [200
 
 /// A PNG of a class's colour, with noise of its own.
 pub fn photo(class: usize, number: usize) -> Vec<u8> {
-    let mut rng = rand_chacha::ChaCha8Rng::seed_from_u64((1000 * class + number) as u64);
+    let mut rng = rand::rngs::ChaCha8Rng::seed_from_u64((1000 * class + number) as u64);
     let image = RgbImage::from_fn(48, 40, |_, _| Rgb(COLOURS[class].map(|value| value + rng.random_range(0..55))));
     let mut bytes = Cursor::new(Vec::new());
     image.write_to(&mut bytes, ImageFormat::Png).unwrap();

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::path::Path;
 
 use candle_core::{Device, Tensor};
-use rand::{Rng, SeedableRng};
+use rand::{RngExt, SeedableRng};
 
 pub const SIZE: usize = 32;
 pub const PATCH: usize = 8;
@@ -13,7 +13,7 @@ pub const HEADS: usize = 3;
 pub const DEPTH: usize = 3;
 
 pub fn write(folder: &Path, layer_scale: bool) {
-    let (mut rng, mut tensors) = (rand_chacha::ChaCha8Rng::seed_from_u64(0), HashMap::new());
+    let (mut rng, mut tensors) = (rand::rngs::ChaCha8Rng::seed_from_u64(0), HashMap::new());
     let mut add = |name: String, shape: &[usize], mean: f32, spread: f32| {
         let values =
             (0..shape.iter().product()).map(|_| mean + spread * rng.random_range(-1.0..1.0)).collect::<Vec<_>>();

@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 use std::fs;
 
 use matrw::{MatFile, MatVariable, matvar};
-use rand::Rng;
+use rand::RngExt;
 
 use super::*;
 use crate::dataset::View;

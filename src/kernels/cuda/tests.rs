@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use candle_core::{DType, Device, IndexOp, Tensor, Var};
-use rand::RngCore;
+use rand::Rng;
 
 use super::{Gpu, operand_type};
 use crate::config::Precision::{self, Bf16, F16, F32};

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use candle_core::{DType, Tensor, Var};
-use rand::Rng as _;
+use rand::RngExt as _;
 use rand::seq::IndexedRandom;
 
 use super::Cure;
