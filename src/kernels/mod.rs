@@ -41,8 +41,8 @@ pub use pixels::{Patching, Picture, Span};
 pub use random::{Rng, normal, seeded};
 pub use rows::Rows;
 pub use small::{
-    constant, gelu, log_softmax, mean_row, mean_surprise, plus_row, replace_rows, row_dots, scale_rows, select_rows,
-    softmax, softplus, times_row, weighted_sum,
+    affine, constant, exp, gelu, log, log_softmax, mean, mean_row, mean_surprise, plus, replace_rows, row_dots,
+    scale_rows, select_rows, softmax, softplus, sum_times, times_row, weighted_sum,
 };
 pub use tokens::{Gathered, Shelf, Tokens};
 

@@ -30,6 +30,29 @@ pub fn softplus(x: &Tensor) -> Result<Tensor> {
     }
 }
 
+pub fn exp(x: &Tensor) -> Result<Tensor> {
+    Gpu::of(x).map_or_else(|| x.exp(), |gpu| gpu.activate("Exp", x))
+}
+
+pub fn log(x: &Tensor) -> Result<Tensor> {
+    Gpu::of(x).map_or_else(|| x.log(), |gpu| gpu.activate("Log", x))
+}
+
+/// `factor x + offset`.
+pub fn affine(x: &Tensor, factor: f64, offset: f64) -> Result<Tensor> {
+    Gpu::of(x).map_or_else(|| x.affine(factor, offset), |gpu| gpu.affine(x, factor, offset))
+}
+
+/// `factor` times the sum of a row or a column.
+pub fn sum_times(x: &Tensor, factor: f64) -> Result<Tensor> {
+    Gpu::of(x).map_or_else(|| x.sum_all()? * factor, |gpu| gpu.sum_times(x, factor))
+}
+
+/// Of a row or a column.
+pub fn mean(x: &Tensor) -> Result<Tensor> {
+    sum_times(x, (x.elem_count() as f64).recip())
+}
+
 fn cooled(x: &Tensor, temperature: f64) -> Result<Tensor> {
     if temperature == 1.0 { Ok(x.clone()) } else { x / temperature }
 }
@@ -49,12 +72,9 @@ pub fn log_softmax(x: &Tensor, temperature: f64) -> Result<Tensor> {
     }
 }
 
-/// Each row of a matrix plus `row`.
-pub fn plus_row(x: &Tensor, row: &Tensor) -> Result<Tensor> {
-    match Gpu::of(x) {
-        Some(gpu) => gpu.plus_row(x, row),
-        None => x.broadcast_add(row),
-    }
+/// `y` has the shape of `x`, or is added to each of its rows.
+pub fn plus(x: &Tensor, y: &Tensor) -> Result<Tensor> {
+    Gpu::of(x).map_or_else(|| x.broadcast_add(y), |gpu| gpu.plus(x, y))
 }
 
 /// Each row of a matrix times `row`, value by value.

@@ -3,7 +3,7 @@
 use candle_core::{DType, Device, Result, Tensor, Var};
 
 use super::optimiser::Parameter;
-use crate::kernels::{Linear, Rng, normal, unit};
+use crate::kernels::{Linear, Rng, affine, normal, unit};
 
 /// Prototypes are used at length 1, so their stored length only sets how fast they turn. This is the length of a row
 /// of a freshly initialised linear layer.
@@ -43,7 +43,7 @@ impl Projection {
 
     /// The published methods project a feature before it is normalised, when it is about sqrt(width) long.
     pub fn of_features(&self, features: &Tensor) -> Result<Tensor> {
-        self.forward(&(features * (features.dim(1)? as f64).sqrt())?)
+        self.forward(&affine(features, (features.dim(1)? as f64).sqrt(), 0.0)?)
     }
 
     pub fn forward(&self, x: &Tensor) -> Result<Tensor> {

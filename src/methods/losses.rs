@@ -5,7 +5,7 @@
 use candle_core::{DType, Device, Result, Tensor};
 
 use super::BatchLabels;
-use crate::kernels::{NOBODY, Partners, constant, dots, log_softmax, matmul, mean_surprise, plus_row, select_rows};
+use crate::kernels::{NOBODY, Partners, affine, constant, dots, log_softmax, matmul, mean_surprise, plus, select_rows};
 
 /// A logit that the softmax gives nothing.
 const SHUT_OUT: f32 = -1e4;
@@ -28,7 +28,8 @@ pub fn surprise_at(log_p: &Tensor, targets: &Tensor) -> Result<Tensor> {
 /// The rows' similarities to each other as logits, with no row its own candidate.
 pub fn pair_logits(z: &Tensor, temperature: f64) -> Result<Tensor> {
     let rows = z.dim(0)?;
-    (dots(z, z)? / temperature)? + table((rows, rows), z.device(), |i, j| if i == j { SHUT_OUT } else { 0.0 })?
+    let itself = table((rows, rows), z.device(), |i, j| if i == j { SHUT_OUT } else { 0.0 })?;
+    plus(&affine(&dots(z, z)?, temperature.recip(), 0.0)?, &itself)
 }
 
 pub fn other_view(x: &Tensor) -> Result<Tensor> {
@@ -43,7 +44,7 @@ fn lacking(keys: &Tensor) -> Result<Tensor> {
 
 /// Among the rows that have a key, the mean surprise of each one's partners, which have the same, among all the others.
 pub fn contrast(z: &Tensor, temperature: f64, keys: &Tensor) -> Result<Tensor> {
-    let logits = plus_row(&pair_logits(z, temperature)?, &(lacking(keys)? * f64::from(SHUT_OUT))?)?;
+    let logits = plus(&pair_logits(z, temperature)?, &(lacking(keys)? * f64::from(SHUT_OUT))?)?;
     mean_surprise(&log_softmax(&logits, 1.0)?, Partners { rows: keys, columns: keys, but_itself: true })
 }
 
@@ -60,7 +61,8 @@ pub fn bar_absent(cosines: &Tensor, labels: &BatchLabels) -> Result<Tensor> {
         return Ok(cosines.clone());
     }
     let barred = |_, class| if labels.all.is_absent(class) { -2.0 } else { 0.0 };
-    cosines + matmul(&lacking(&labels.classes)?.unsqueeze(1)?, &table((1, cosines.dim(1)?), cosines.device(), barred)?)?
+    let barred = table((1, cosines.dim(1)?), cosines.device(), barred)?;
+    plus(cosines, &matmul(&lacking(&labels.classes)?.unsqueeze(1)?, &barred)?)
 }
 
 /// From `start` to `end` in a line over the first `warmup` of training.

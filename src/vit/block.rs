@@ -5,7 +5,7 @@ use candle_core::{Result, Tensor};
 use super::Vit;
 use crate::config::Precision;
 use crate::kernels::{
-    LayerNorm, Linear, TokenBatch, attend, attention, join_heads, plus_row, scale_rows, select_rows, spread_heads,
+    LayerNorm, Linear, TokenBatch, attend, attention, join_heads, plus, scale_rows, select_rows, spread_heads,
     times_row, training_precision,
 };
 
@@ -120,6 +120,6 @@ impl BlockWeights<'_> {
         let reach = spread_heads(&query, &times_row(&keys, &norm.gain)?, heads)?; // (heads, images, width)
         let attended = join_heads(&attend(&reach, tokens)?, &times_row(&values, &norm.gain)?)?;
         let offset = Linear::new(values, value_bias).forward(&norm.shift)?;
-        self.after_attention()?.forward(&cls, &plus_row(&attended, &offset)?, Precision::F32)
+        self.after_attention()?.forward(&cls, &plus(&attended, &offset)?, Precision::F32)
     }
 }

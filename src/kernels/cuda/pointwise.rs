@@ -54,12 +54,26 @@ impl Gpu {
         })
     }
 
-    pub fn plus_row(&self, x: &Tensor, row: &Tensor) -> Result<Tensor> {
-        let (out, inputs) =
-            (self.pointwise("Sum", x, Some((row, Spread::EveryRow)), x.dtype())?, [x.clone(), row.clone()]);
-        record(out, &[x, row], move |gpu, slope, gradients| {
+    /// In f32.
+    pub fn affine(&self, x: &Tensor, factor: f64, offset: f64) -> Result<Tensor> {
+        let (count, out, input) = (x.elem_count(), self.blank(x.shape(), DType::F32)?, x.clone());
+        let launch = Launch::threads(sources!("pointwise.cu"), "affine", count);
+        self.launch(launch, &[&self.cast(x, DType::F32)?, &factor, &offset, &out, &count])?;
+        record(out, &[x], move |gpu, slope, gradients| {
+            gradients.add(&input, || gpu.cast(&gpu.affine(slope, factor, 0.0)?, input.dtype()))
+        })
+    }
+
+    /// `y` has the shape of `x`, or of one of its rows.
+    pub fn plus(&self, x: &Tensor, y: &Tensor) -> Result<Tensor> {
+        let spread = if x.elem_count() == y.elem_count() { Spread::Whole } else { Spread::EveryRow };
+        let (out, inputs) = (self.pointwise("Sum", x, Some((y, spread)), x.dtype())?, [x.clone(), y.clone()]);
+        record(out, &[x, y], move |gpu, slope, gradients| {
             gradients.add(&inputs[0], || Ok(slope.clone()))?;
-            gradients.add(&inputs[1], || gpu.column_sums(slope, None, None))
+            gradients.add(&inputs[1], || match spread {
+                Spread::Whole => Ok(slope.clone()),
+                _ => gpu.column_sums(slope, None, None),
+            })
         })
     }
 

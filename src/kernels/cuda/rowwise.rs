@@ -39,6 +39,17 @@ impl Gpu {
         Ok((total, products))
     }
 
+    /// One warp adds them up, so there should be few.
+    pub fn sum_times(&self, x: &Tensor, factor: f64) -> Result<Tensor> {
+        let (count, out, input) = (x.elem_count(), self.blank((), DType::F32)?, x.clone());
+        let factors = self.constant(&vec![factor as f32; count], (1, count).into())?;
+        let launch = Launch::warps(ROWWISE, "row_dots", 1);
+        self.launch(launch, &[&self.cast(x, DType::F32)?, &factors, &out, &1usize, &count])?;
+        record(out, &[x], move |gpu, slope, gradients| {
+            gradients.add(&input, || gpu.cast(&gpu.scaled(&factors, slope, Spread::EveryColumn)?, input.dtype()))
+        })
+    }
+
     pub fn row_dots(&self, a: &Tensor, b: &Tensor) -> Result<Tensor> {
         if a.shape() != b.shape() || [a.dtype(), b.dtype()] != [DType::F32; 2] {
             candle_core::bail!("cannot pair the rows of {:?} and {:?}", a.shape(), b.shape());

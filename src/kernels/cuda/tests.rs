@@ -95,8 +95,11 @@ fn the_small_operations() {
         let matrix: &[usize] = &[11, width];
         assert_twins(F32, 1e-5, &[matrix], |x| gelu(&(&x[0] * 3.0)?));
         assert_twins(F32, 1e-5, &[matrix], |x| softplus(&(&x[0] * 60.0)?));
+        assert_twins(F32, 1e-5, &[matrix], |x| log(&affine(&exp(&x[0])?, 0.3, 2.0)?));
+        assert_twins(F32, 1e-5, &[&[width, 1]], |x| sum_times(&x[0], -0.3));
+        assert_twins(F32, 1e-5, &[matrix, matrix], |x| plus(&x[0], &x[1]));
         assert_twins(F32, 1e-5, &[matrix], |x| mean_row(&x[0]));
-        assert_twins(F32, 1e-5, &[matrix, &[width]], |x| plus_row(&x[0], &x[1]));
+        assert_twins(F32, 1e-5, &[matrix, &[width]], |x| plus(&x[0], &x[1]));
         assert_twins(F32, 1e-5, &[matrix, &[width]], |x| times_row(&x[0], &x[1]));
         assert_twins(F32, 1e-5, &[matrix, &[11]], |x| scale_rows(&x[0], &x[1]));
         assert_twins(F32, 1e-5, &[matrix, matrix], |x| row_dots(&x[0], &x[1]));

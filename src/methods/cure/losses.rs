@@ -7,7 +7,8 @@ use candle_core::{Device, Result, Tensor};
 use super::settings::{Adjustment, Energy};
 use crate::cluster::Labels;
 use crate::kernels::{
-    Partners, dots, log_softmax, mean_row, mean_surprise, plus_row, row_dots, softmax, softplus, times_row, unit,
+    Partners, affine, dots, exp, log, log_softmax, mean, mean_row, mean_surprise, plus, row_dots, softmax, softplus,
+    sum_times, times_row, unit,
 };
 use crate::methods::BatchLabels;
 use crate::methods::losses::{contrast, instances, keys, other_view, pair_logits, surprise_at, table};
@@ -18,14 +19,14 @@ pub const TEMPERATURE: f64 = 0.1;
 /// Eq. 1: how far the prototypes are from each other. The paper sums the pairs over `M - 1`; its code averages them.
 pub fn semantic_energy(prototypes: &Tensor, form: Energy) -> Result<Tensor> {
     let (directions, count) = (unit(prototypes)?, prototypes.dim(0)? as f64);
-    let gaps = (1.0 - dots(&directions, &directions)?)?;
-    let over_ordered_pairs = row_dots(&gaps, &gaps)?.sum_all()?;
-    over_ordered_pairs / ((count - 1.0).max(1.0) * if form == Energy::Mean { count } else { 2.0 })
+    let gaps = affine(&dots(&directions, &directions)?, -1.0, 1.0)?;
+    let divisor = (count - 1.0).max(1.0) * if form == Energy::Mean { count } else { 2.0 };
+    sum_times(&row_dots(&gaps, &gaps)?, divisor.recip())
 }
 
 /// Eq. 2: `log(1 + exp(energy - epsilon))`.
 pub fn energy_penalty(energy: &Tensor, epsilon: f64) -> Result<Tensor> {
-    softplus(&(energy - epsilon)?)
+    softplus(&affine(energy, 1.0, -epsilon)?)
 }
 
 /// Eq. 4: the log posterior over classes, whose argmax is the nearest prototype.
@@ -72,7 +73,7 @@ pub fn contrastive_alignment(z: &Tensor, own_prototypes: &Tensor, labels: &Batch
 
 /// Eq. 9: the symmetric KL divergence between the two views, which the paper also calls JS.
 pub fn symmetric_kl(log_p: &Tensor) -> Result<Tensor> {
-    row_dots(&log_p.exp()?, &(log_p - other_view(log_p)?)?)?.mean_all()
+    mean(&row_dots(&exp(log_p)?, &plus(log_p, &affine(&other_view(log_p)?, -1.0, 0.0)?)?)?)
 }
 
 /// Eq. 10's `f`: each known class's share of the labelled rows, and their mean for each new class.
@@ -88,8 +89,8 @@ pub fn class_frequencies(labels: &Labels, classes: usize, device: &Device) -> Re
 /// Eq. 10: the log of the prediction with the class frequencies added.
 pub fn adjusted(log_p: &Tensor, frequencies: &Tensor, form: Adjustment) -> Result<Tensor> {
     match form {
-        Adjustment::Probabilities => plus_row(&log_p.exp()?, frequencies)?.log(),
-        Adjustment::Logits => log_softmax(&plus_row(log_p, &frequencies.log()?)?, 1.0),
+        Adjustment::Probabilities => log(&plus(&exp(log_p)?, frequencies)?),
+        Adjustment::Logits => log_softmax(&plus(log_p, &frequencies.log()?)?, 1.0),
         Adjustment::None => Ok(log_p.clone()),
     }
 }
@@ -114,6 +115,6 @@ pub fn virtual_sampling(cosines: &Tensor, known: usize, t: f64) -> Result<Tensor
 /// it is least where the prediction follows those.
 pub fn entropy_regulariser(logits: &Tensor, sizes: Option<&Tensor>) -> Result<Tensor> {
     let mean = mean_row(&softmax(logits, 1.0)?)?;
-    let relative = sizes.map_or(Ok(mean.clone()), |sizes| &mean / sizes)?;
-    (&mean * (relative + 1e-12)?.log()?)?.sum_all()
+    let relative = sizes.map_or(Ok(mean.clone()), |sizes| times_row(&mean, &sizes.recip()?))?;
+    sum_times(&times_row(&mean, &log(&affine(&relative, 1.0, 1e-12)?)?)?, 1.0)
 }

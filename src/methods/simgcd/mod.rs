@@ -12,7 +12,7 @@ use super::trainer::{Draw, Phase, epochs_for};
 use super::{AskedSchedule, Batch, Encoder, Facts, Job, Method, Objective, Shared, Terms, Trained, Tuned, Unfrozen};
 use crate::cluster::Rows;
 use crate::config::Clusterer;
-use crate::kernels::{dots, row_dots, seeded, unit};
+use crate::kernels::{dots, row_dots, seeded, sum_times, unit};
 pub use settings::Simgcd;
 
 impl Method for Simgcd {
@@ -75,7 +75,7 @@ impl Objective for Heads<'_> {
         let cosines = bar_absent(&all_cosines, labels)?;
         let (log_p, rest) = (log_posterior(&all_cosines)?, 1.0 - supervised_weight);
         let teacher = teacher(&cosines, warmed(teacher_start, teacher_end, teacher_warmup, progress))?;
-        let distillation = row_dots(&other_view(&teacher)?, &log_p)?.mean_all()?.neg()?;
+        let distillation = sum_times(&row_dots(&other_view(&teacher)?, &log_p)?, -1.0 / log_p.dim(0)? as f64)?;
         let [by_class, by_image] = contrastive_terms(&self.projection.of_features(features)?, labels)?;
         Ok(vec![
             ("supervised", supervised_weight, cross_entropy(&log_p, labels)?),
