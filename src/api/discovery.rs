@@ -51,10 +51,11 @@ impl Discovery {
 
     /// Gives every row a category. `labels` has each row's class name, or `None`.
     pub fn fit(&self, embeddings: &Embeddings, labels: &[Option<impl AsRef<str>>]) -> Result<Model, Error> {
-        let rows = embeddings.0.len();
+        let rows = embeddings.rows.len();
         require!(labels.len() == rows, Input, "there are {rows} embeddings and {} labels", labels.len());
-        let (labels, names) = Labels::named(labels.iter().map(|label| clean(label.as_ref().map(AsRef::as_ref), false)));
-        Ok(self.fit_rows(&embeddings.0, labels, &names).map_err(Engine::advise)?)
+        let cleaned = labels.iter().map(|label| clean(label.as_ref().map(AsRef::as_ref), false));
+        let (labels, names) = Labels::named(cleaned, |row| &embeddings.digests[row].0);
+        Ok(self.fit_rows(&embeddings.rows, labels, &names).map_err(Engine::advise)?)
     }
 
     fn fit_rows(&self, points: &Rows, mut labels: Labels, names: &[String]) -> Result<Model> {

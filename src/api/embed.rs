@@ -44,5 +44,5 @@ pub fn embed(
         let file = dataset.file(row).map_or(String::new(), |path| format!(" ({})", path.display()));
         Err(anyhow!("{} of the images cannot be used; the first is number {row}{file}: {reason}", failed.len()))?;
     }
-    Ok(Embeddings(all))
+    Ok(Embeddings::of(all))
 }

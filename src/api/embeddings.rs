@@ -4,14 +4,20 @@ use anyhow::{Context, Result, anyhow};
 use arrow_array::cast::AsArray;
 use arrow_array::types::Float32Type;
 use arrow_array::{Array, ArrayRef};
+use rayon::prelude::*;
 
 use crate::cluster::Rows;
 use crate::dataset::{WIDEST, check_embedding, float_lists, read_labels};
 use crate::error::{Error, require};
+use crate::store::Digest;
 
 /// A matrix with a row of length 1 for each item.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Embeddings(pub(super) Rows);
+pub struct Embeddings {
+    pub(super) rows: Rows,
+    /// Of each row as it was given, as a table's are.
+    pub(super) digests: Vec<Digest>,
+}
 
 impl Embeddings {
     /// From `values`, row after row. Each row is scaled to length 1, and one that is not finite or all zeros is an error.
@@ -21,7 +27,13 @@ impl Embeddings {
         for (row, values) in values.chunks_exact(width).enumerate() {
             check_embedding(values).map_err(|reason| anyhow!("in row {row}, {reason}; leave it out"))?;
         }
-        Ok(Self(Rows { values, width }.into_unit()))
+        let given = Self::of(Rows { values, width });
+        Ok(Self { rows: given.rows.into_unit(), ..given })
+    }
+
+    pub(super) fn of(rows: Rows) -> Self {
+        let digests = rows.values.par_chunks(rows.width).map(|row| Digest::of(bytemuck::cast_slice(row))).collect();
+        Self { rows, digests }
     }
 
     /// The same, from a column of lists of any numeric type.
@@ -39,12 +51,12 @@ impl Embeddings {
 
     /// How many values a row has.
     pub fn width(&self) -> usize {
-        self.0.width
+        self.rows.width
     }
 
     /// The values, row after row.
     pub fn values(&self) -> &[f32] {
-        &self.0.values
+        &self.rows.values
     }
 }
 

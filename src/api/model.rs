@@ -90,8 +90,8 @@ impl Model {
 
     /// The nearest category of each row, absent classes included.
     pub fn predict(&self, embeddings: &Embeddings) -> Result<Vec<Assignment>, Error> {
-        let (mut found, rows) = (Vec::new(), Vec::from_iter(0..embeddings.0.len()));
-        embeddings.0.scan(&rows, &mut |_, points| self.classifier.assign(points).map(|rows| found.extend(rows)))?;
+        let (mut found, rows) = (Vec::new(), Vec::from_iter(0..embeddings.rows.len()));
+        embeddings.rows.scan(&rows, &mut |_, points| self.classifier.assign(points).map(|rows| found.extend(rows)))?;
         Ok(found)
     }
 

@@ -1,6 +1,7 @@
 //! The labels of some rows, as numbers.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use rand::seq::SliceRandom;
 
@@ -15,25 +16,36 @@ pub struct Labels {
     pub known: usize,
     /// The known classes that no unlabelled row belongs to, ascending.
     pub absent: Vec<usize>,
+    /// The rows by their contents, so that no draw depends on how a source lists them. None if they are in order.
+    pub order: Option<Arc<[usize]>>,
 }
 
 impl Labels {
     pub fn new(of_row: Vec<Option<usize>>, known: usize) -> Self {
-        Self { of_row, known, absent: Vec::new() }
+        Self { of_row, known, absent: Vec::new(), order: None }
     }
 
-    /// From each row's class name, with the known classes' names in sorted order.
-    pub fn named<'a>(of_rows: impl Iterator<Item = Option<&'a str>> + Clone) -> (Self, Vec<String>) {
+    /// From each row's class name and a hash of its contents, with the known classes' names in sorted order.
+    pub fn named<'a, Hash: Ord>(
+        of_rows: impl Iterator<Item = Option<&'a str>> + Clone,
+        content: impl Fn(usize) -> Hash,
+    ) -> (Self, Vec<String>) {
         let names = Vec::from_iter(of_rows.clone().flatten().collect::<BTreeSet<_>>());
-        let of_row = of_rows.map(|label| names.binary_search(&label?).ok()).collect();
-        (Self::new(of_row, names.len()), names.into_iter().map(String::from).collect())
+        let of_row: Vec<_> = of_rows.map(|label| names.binary_search(&label?).ok()).collect();
+        let mut order = Vec::from_iter(0..of_row.len());
+        order.sort_by_key(|&row| (content(row), of_row[row]));
+        let labels = Self { order: Some(order.into()), ..Self::new(of_row, names.len()) };
+        (labels, names.into_iter().map(String::from).collect())
+    }
+
+    pub fn rows_in_order(&self) -> Vec<usize> {
+        self.order.as_deref().map_or_else(|| Vec::from_iter(0..self.of_row.len()), Vec::from)
     }
 
     pub fn select(&self, rows: &[usize]) -> Self {
         Self {
-            of_row: rows.iter().map(|&row| self.of_row[row]).collect(),
-            known: self.known,
             absent: self.absent.clone(),
+            ..Self::new(rows.iter().map(|&row| self.of_row[row]).collect(), self.known)
         }
     }
 
@@ -64,7 +76,7 @@ impl Labels {
     /// All rows in a drawn order, such that any first part is a fair sample, except that each class's first `floor`
     /// labelled rows come before all others.
     fn drawn_order(&self, floor: usize, rng: &mut Rng) -> Vec<usize> {
-        let (mut rows, mut seen) = ((0..self.of_row.len()).collect::<Vec<_>>(), vec![0; self.known]);
+        let (mut rows, mut seen) = (self.rows_in_order(), vec![0; self.known]);
         rows.shuffle(rng);
         let mut is_early = |class: usize| {
             seen[class] += 1;

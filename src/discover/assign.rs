@@ -5,7 +5,8 @@ use std::collections::HashMap;
 
 use anyhow::{Context, Result, ensure};
 
-use super::{Assignment, Categories, Points, sample};
+use super::sample::places;
+use super::{Assignment, Categories, Points, Sample};
 use crate::cluster::{
     Choice, Clustering, Labels, Metric, Rows, centroids, choose_prototypes, known_first, nearest_prototypes,
 };
@@ -104,8 +105,8 @@ struct Clusters {
 impl Clusters {
     fn find(task: &Assigning) -> Result<Self> {
         let (&Grouping { seed, method, rows, .. }, labels, count) = (task.plan, &task.labels, task.classes);
-        let rows = sample::choose(task.points, labels, rows, seed)?;
-        let (points, of_sample) = (task.points.read(&rows)?, labels.select(&rows));
+        let Sample { rows, labels: of_sample, .. } = Sample::new(task.points, labels, rows, seed)?;
+        let points = task.points.read(&rows)?;
         let (clusterer, is_by_prototype) = match method {
             ClusterMethod::Prototypes => (None, true),
             ClusterMethod::C2p => (Some(Clusterer::Ward), true),
@@ -125,7 +126,7 @@ impl Clusters {
         };
         let nearest = || nearest_prototypes(&points, &prototypes).into_iter().map(|choice| choice.prototype).collect();
         let clusters = if is_by_prototype { nearest() } else { clusters };
-        let order = known_first(&points, &of_sample, &clusters, &prototypes)?;
+        let order = known_first(&points, &labels.select(&rows), &clusters, &prototypes)?;
 
         let place = places(&order, prototypes.len());
         let members = rows.iter().zip(clusters).map(|(&row, cluster)| (row, place[cluster]));
@@ -136,7 +137,7 @@ impl Clusters {
             metric,
             prototypes: prototypes.select(&order),
             members: members.collect(),
-            whole: (rows.len() == labels.of_row.len()).then_some(points),
+            whole: (rows.len() == labels.of_row.len()).then(|| points.select(&places(&rows, rows.len()))),
         })
     }
 
@@ -172,11 +173,4 @@ impl Clusters {
         // Margins are over the other prototypes, so they change when one is dropped.
         if order.len() < count { self.choices(points, labels) } else { Ok(choices) }
     }
-}
-
-/// Where in `order` each number under `count` is.
-fn places(order: &[usize], count: usize) -> Vec<usize> {
-    let mut places = vec![0; count];
-    order.iter().enumerate().for_each(|(place, &number)| places[number] = place);
-    places
 }

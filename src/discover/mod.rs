@@ -11,4 +11,5 @@ mod trial;
 pub use assign::{Assigning, Classifier, under};
 pub use categories::{Assignment, Categories, Category, CategoryKind, Found};
 pub use points::Points;
+use sample::Sample;
 pub use train::{Learning, Learnt, Subject};

@@ -11,12 +11,17 @@ pub trait Points {
     /// batch's first.
     fn scan(&self, rows: &[usize], visit: &mut dyn FnMut(usize, Rows) -> Result<()>) -> Result<()>;
 
+    /// `rows` are distinct, and in any order.
     fn read(&self, rows: &[usize]) -> Result<Rows> {
-        let mut all = Rows { values: Vec::new(), width: 1 };
-        self.scan(rows, &mut |_, batch| {
-            all.width = batch.width;
-            all.values.reserve_exact(rows.len() * all.width - all.values.len());
-            all.values.extend(batch.values);
+        let (mut all, mut places) = (Rows { values: Vec::new(), width: 1 }, Vec::from_iter(0..rows.len()));
+        places.sort_unstable_by_key(|&place| rows[place]);
+        self.scan(&Vec::from_iter(places.iter().map(|&place| rows[place])), &mut |first, batch| {
+            if first == 0 {
+                all = Rows { values: vec![0.0; rows.len() * batch.width], width: batch.width };
+            }
+            for (place, point) in places[first..].iter().zip(batch.iter()) {
+                all.values[place * all.width..][..all.width].copy_from_slice(point);
+            }
             Ok(())
         })?;
         Ok(all)

@@ -3,18 +3,13 @@
 
 use anyhow::Result;
 
-use super::{Points, sample};
-use crate::cluster::{Labels, Rows};
+use super::{Points, Sample};
+use crate::cluster::Labels;
 use crate::config::AbsentRule;
 use crate::plan::usual_sample;
 use crate::progress::Reporter;
 use crate::survey::{Survey, absent_classes};
 use crate::tokens::Machine;
-
-fn read_sample(points: &dyn Points, labels: &Labels, size: usize) -> Result<(Rows, Labels)> {
-    let rows = sample::choose(points, labels, size, 0)?;
-    Ok((points.read(&rows)?, labels.select(&rows)))
-}
 
 /// The known classes that no unlabelled row belongs to, if the `rule` can tell before training.
 pub fn absent(points: &dyn Points, labels: &Labels, rule: AbsentRule) -> Result<Vec<usize>> {
@@ -22,15 +17,16 @@ pub fn absent(points: &dyn Points, labels: &Labels, rule: AbsentRule) -> Result<
         return Ok(Vec::new());
     }
     let (all, size, by_class) = (labels.of_row.len(), usual_sample(labels.known), labels.by_class());
-    let (points, of_sample) = read_sample(points, labels, size)?;
+    let sample = Sample::new(points, labels, size, 0)?;
     // A class whose labels the sample had to favour would seem short of unlabelled rows.
     let is_fairly_sampled =
         |&class: &usize| all <= size || 2 * by_class[class].len() * size >= labels.floor(size) * all;
-    Ok(absent_classes(&points, &of_sample).into_iter().filter(is_fairly_sampled).collect())
+    let absent = sample.in_table(&absent_classes(&points.read(&sample.rows)?, &sample.labels));
+    Ok(absent.into_iter().filter(is_fairly_sampled).collect())
 }
 
 pub fn rehearse(points: &dyn Points, labels: &Labels, machine: &Machine, reporter: &dyn Reporter) -> Result<Survey> {
     reporter.note("rehearsing with known classes posing as new ones");
-    let (points, labels) = read_sample(points, labels, 8000.max(30 * labels.known))?;
-    Survey::new(&points, &labels, machine.clustering_device())
+    let sample = Sample::new(points, labels, 8000.max(30 * labels.known), 0)?;
+    Survey::new(&points.read(&sample.rows)?, &sample.labels, machine.clustering_device())
 }

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 
-use super::{Points, sample};
+use super::{Points, Sample};
 use crate::cluster::{Clustering, Labels, Metric, ordered_centroids};
 use crate::config::Clusterer;
 use crate::error::require;
@@ -39,23 +39,30 @@ pub struct Learning<'a> {
 
 impl<'a> Learning<'a> {
     pub fn run(self) -> Result<(Learnt<'a>, Trained, Option<Trial>)> {
-        let (rows, classes) =
-            (sample::choose(self.points, self.labels, self.plan.rows, self.plan.shared.seed)?, self.classes);
-        let labels = &self.labels.select(&rows).within(classes);
+        let sample = Sample::new(self.points, self.labels, self.plan.rows, self.plan.shared.seed)?;
+        let (learnt, mut trained, trial) = self.on(&sample.rows, &sample.labels.clone().within(self.classes))?;
+        trained.prototypes = sample.in_tables_order(&trained.prototypes);
+        trained.absent = sample.in_table(&trained.absent);
+        Ok((learnt, trained, trial))
+    }
+
+    /// `labels` are of the `rows`.
+    fn on(&self, rows: &[usize], labels: &Labels) -> Result<(Learnt<'a>, Trained, Option<Trial>)> {
+        let classes = self.classes;
         ensure!(labels.labelled().count() > 0, "no labelled row could be read; mend them, or set finetune.method=none");
         ensure!(
             classes <= rows.len(),
             "{} rows cannot train {classes} classes; raise finetune.images or cache.max_size",
             rows.len()
         );
-        let trial = if self.plan.trial { self.trial(&rows, labels)? } else { None };
+        let trial = if self.plan.trial { self.trial(rows, labels)? } else { None };
         let trains = trial.is_none_or(|trial| trial.passed);
         if let (true, Subject::Images(blocks)) = (trains, &self.subject) {
-            let blocks = blocks.select(&rows);
+            let blocks = blocks.select(rows);
             let trained = self.fit(&blocks, labels, classes)?;
             return Ok((Learnt::Blocks(blocks), trained, trial));
         }
-        let adapted = Adapted::new(self.points.read(&rows)?, labels, self.machine);
+        let adapted = Adapted::new(self.points.read(rows)?, labels, self.machine);
         let trained =
             if trains { self.fit(&adapted, labels, classes) } else { self.untrained(&adapted, labels, classes) }?;
         Ok((Learnt::Adapter(adapted.folded(&trained.tuned)?), trained, trial))

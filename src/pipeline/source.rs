@@ -44,7 +44,9 @@ pub struct Selection {
 
 impl Selection {
     pub fn new(dataset: &Dataset, rows: Vec<usize>) -> Self {
-        let (labels, names) = Labels::named(rows.iter().map(|&row| dataset.labels[row].as_deref()));
+        let (labels, names) = Labels::named(rows.iter().map(|&row| dataset.labels[row].as_deref()), |place| {
+            &dataset.digests[rows[place]].0
+        });
         Self { rows, names, labels }
     }
 }

@@ -28,7 +28,7 @@ pub struct Bank<'a> {
 }
 
 impl<'a> Bank<'a> {
-    /// The input of block `depth` for `rows`, which ascend. With `discard`, what is stored for them is thrown away.
+    /// The input of block `depth` for `rows`. With `discard`, what is stored for them is thrown away.
     pub fn open(
         images: Images<'a>,
         tuned: &Tuned,
@@ -78,7 +78,8 @@ impl<'a> Bank<'a> {
         let kept: HashSet<Digest> = rows.iter().filter(|&&row| keep(row)).map(|&row| digests[row]).collect();
         // Files that cannot be opened share the digest of nothing, and each has its own reason.
         let distinct = rows.iter().copied().filter(|&row| seen.insert(digests[row]) || digests[row] == Digest::of(&[]));
-        let (stored, missing): (Vec<usize>, Vec<usize>) = distinct.partition(|&row| self.stored(row).is_some());
+        let (stored, mut missing): (Vec<usize>, Vec<usize>) = distinct.partition(|&row| self.stored(row).is_some());
+        missing.sort_unstable();
         self.make_room(missing.iter().filter(|&&row| kept.contains(&digests[row])).count())?;
 
         reporter.begin(task, self.rows.len() - stored.len() - missing.len(), self.rows.len());

@@ -54,7 +54,7 @@ impl Maker<'_> {
         self.forward(&samples.par_iter().map(picture).collect::<Result<Vec<_>>>()?)
     }
 
-    /// A GPU's bank of `rows`, which ascend. It fills view by view, first on the GPU and then on the host.
+    /// A GPU's bank of `rows`. It fills view by view, first on the GPU and then on the host.
     pub fn bank(
         &self,
         rows: &[usize],
@@ -70,7 +70,9 @@ impl Maker<'_> {
             let (rows, mut kept) = (&rows[..rows.len().min(stored - first)], Vec::new());
             reporter.begin(&format!("bank, view {}", number + 1), 0, rows.len());
             let feed = Feed { dataset: self.dataset, view: View { number, ..self.view }, pace: self.pace, reporter };
-            let failed = feed.run(rows, |_, pictures| {
+            let mut ascending = rows.to_vec();
+            ascending.sort_unstable();
+            let failed = feed.run(&ascending, |_, pictures| {
                 let mut tokens = &self.forward(pictures)?[..];
                 while !tokens.is_empty() {
                     let (room, shelf) = shelves.last_mut().context("the bank is full")?;
@@ -83,7 +85,7 @@ impl Maker<'_> {
             })?;
             self.dataset.expect_none(&failed)?;
             reporter.end();
-            bank.push(kept);
+            bank.push(rows.iter().map(|row| kept[ascending.partition_point(|other| other < row)].clone()).collect());
         }
         Ok(bank)
     }
