@@ -1,6 +1,7 @@
 //! A distance learnt from the labels in closed form: directions in which a known class varies count for less.
 //!
-//! Pose, light and background vary alike in known and new classes, so this carries over to the new ones.
+//! Pose, light and background vary alike in known and new classes, so this carries over to the new ones. Where labels
+//! are few, the directions in which all rows vary most stand in for those.
 
 use candle_core::Device;
 use nalgebra::DMatrix;
@@ -12,9 +13,11 @@ use crate::kernels::{normal, product, seeded, values};
 /// The fit costs the cube of the width. Wider points are first narrowed to `DIRECTIONS` directions of large variance.
 const WIDEST: usize = 1024;
 const DIRECTIONS: usize = 512;
-/// Added to the within-class variances, as a multiple of their mean; more where few rows estimate them.
-const SHRINKAGE: f32 = 0.5;
-const FEW_ROWS: f32 = 20.0;
+/// Added to the variances, as a multiple of their mean: within classes, and over all rows.
+const SHRINKAGE: [f32; 2] = [0.5, 8.5];
+/// The variation of all rows counts for as much as this many labelled ones, and is taken from about so many.
+const PRIOR_ROWS: f32 = 20.0;
+const SAMPLED: usize = 2048;
 
 /// Centres points, maps them linearly and scales them to length 1.
 #[derive(Clone)]
@@ -33,7 +36,7 @@ fn centred(points: &Rows, mean: &[f32]) -> Rows {
 }
 
 fn times(a: &Rows, b: &Rows) -> Rows {
-    Rows { values: product(a.operand(), b.operand()), width: b.width }
+    Rows { values: if a.is_empty() { Vec::new() } else { product(a.operand(), b.operand()) }, width: b.width }
 }
 
 /// Each labelled row less its class's mean, and the degrees of freedom in those.
@@ -47,34 +50,37 @@ pub(super) fn residuals(points: &Rows, labels: &Labels) -> (Rows, usize) {
     (residuals, rows.len() - classes.len())
 }
 
-/// The map under which the shrunken within-class covariance is the identity.
-fn whitening(residuals: &Rows, freedom: usize) -> Option<Rows> {
-    let width = residuals.width;
-    let scatter = (freedom > 0).then(|| product(residuals.operand().t(), residuals.operand()))?;
-    let scatter = DMatrix::from_vec(width, width, scatter);
-    let (variance, identity) = (scatter.trace() / width as f32, DMatrix::identity(width, width));
-    if variance < 1e-12 {
-        return None;
+/// The covariance of centred rows, scaled to a mean variance of 1. Zeros if they do not vary.
+fn shape(rows: &Rows) -> DMatrix<f32> {
+    let width = rows.width;
+    if rows.is_empty() {
+        return DMatrix::zeros(width, width);
     }
-    let shrunken = scatter / variance + &identity * (SHRINKAGE + FEW_ROWS / freedom as f32);
+    let scatter = DMatrix::from_vec(width, width, product(rows.operand().t(), rows.operand()));
+    let variance = scatter.trace() / width as f32;
+    scatter / variance.max(1e-12)
+}
+
+/// The map under which the shrunken within-class covariance is the identity. `all` are centred.
+fn whitening(residuals: &Rows, freedom: usize, all: &Rows) -> Rows {
+    let (width, prior) = (all.width, PRIOR_ROWS / (PRIOR_ROWS + freedom as f32));
+    let identity = DMatrix::identity(width, width);
+    let shrunken = |rows, by: f32| shape(rows) + &identity * by;
+    let covariance = shrunken(residuals, SHRINKAGE[0]) * (1.0 - prior) + shrunken(all, SHRINKAGE[1]) * prior;
     // Stored by column, the inverse of the factor reads by row as its transpose, which is the map.
-    let inverse = shrunken.cholesky()?.l_dirty().solve_lower_triangular(&identity)?;
-    Some(Rows { values: inverse.as_slice().to_vec(), width })
+    let inverse = covariance.cholesky().and_then(|factor| factor.l_dirty().solve_lower_triangular(&identity));
+    Rows { values: inverse.unwrap_or(identity).as_slice().to_vec(), width }
 }
 
 impl Metric {
     pub fn fit(points: &Rows, labels: &Labels) -> Self {
-        let (residuals, freedom) = residuals(points, labels);
-        let Some(narrow) = Self::narrowing(points) else {
-            let identity = || DMatrix::identity(points.width, points.width).as_slice().to_vec();
-            let map =
-                whitening(&residuals, freedom).unwrap_or_else(|| Rows { values: identity(), width: points.width });
-            return Self { mean: points.mean(), map };
+        let ((residuals, freedom), mean) = (residuals(points, labels), points.mean());
+        let sampled = Vec::from_iter((0..points.len()).step_by(points.len().div_ceil(SAMPLED)));
+        let all = centred(&points.select(&sampled), &mean);
+        let Some(Self { map: narrow, .. }) = Self::narrowing(points) else {
+            return Self { mean, map: whitening(&residuals, freedom, &all) };
         };
-        match (freedom > 0).then(|| whitening(&times(&residuals, &narrow.map), freedom)).flatten() {
-            Some(map) => Self { map: times(&narrow.map, &map), ..narrow },
-            None => narrow,
-        }
+        Self { mean, map: times(&narrow, &whitening(&times(&residuals, &narrow), freedom, &times(&all, &narrow))) }
     }
 
     /// For points that are too wide, orthonormal directions that span most of their variance: a randomised range

@@ -95,10 +95,10 @@ impl Settings {
             self.finetune.method = MethodName::None;
         }
         let (trains, guided) = (self.finetune.method != MethodName::None, ClusterMethod::By(Clusterer::Guided));
-        let method = self.cluster.method.settle(match labels.known {
-            _ if trains && self.cluster.classes == Auto::Auto => ClusterMethod::Prototypes,
-            0 => ClusterMethod::C2p,
-            _ => guided,
+        let method = self.cluster.method.settle(if trains && self.cluster.classes == Auto::Auto {
+            ClusterMethod::Prototypes
+        } else {
+            guided
         });
         // A plain clustering of the pretrained features stays the textbook algorithm.
         let absent = self.survey.absent.settle(if trains || method == guided {

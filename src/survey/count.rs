@@ -2,12 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::Result;
-use candle_core::Device;
 use serde::{Deserialize, Serialize};
 
 use super::{Rehearsal, labelled_share};
-use crate::cluster::{Guide, Labels, Metric, Rows};
+use crate::cluster::Labels;
+use crate::cluster::ward::Tree;
 
 const HEIGHTS: usize = 60;
 /// The heights whose focus is within this share of the best are averaged, which is steadier than the peak. Those
@@ -16,15 +15,27 @@ const TOLERANCE: f64 = 0.08;
 /// No new cluster is taken to stand for more classes than this.
 const MOST_PER_CLUSTER: f64 = 2.0;
 
-/// An estimate of the class count, with the least and the most that fit the labels about as well.
+/// An estimate of the class count, with a range that holds the true one about four times in five.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Count {
+pub struct Count<Number = usize> {
     /// Known and new classes together.
-    pub classes: usize,
+    pub classes: Number,
     /// The least.
-    pub low: usize,
+    pub low: Number,
     /// The most.
-    pub high: usize,
+    pub high: Number,
+}
+
+impl Count<f64> {
+    /// A `share` of the way from this to `other`, in ratios.
+    pub(super) fn towards(self, other: Count, share: f64) -> Self {
+        let between = |from: f64, to: usize| from * (to as f64 / from).powf(share);
+        Self {
+            classes: between(self.classes, other.classes),
+            low: between(self.low, other.low),
+            high: between(self.high, other.high),
+        }
+    }
 }
 
 impl std::fmt::Display for Count {
@@ -80,15 +91,8 @@ impl Wholeness {
 /// Counts the new clusters of the whole tree at those heights. Some classes are split there and some merged, so that
 /// number is also divided by the clusters that an average posing class made. This needs the share of a known class
 /// that is labelled, of which there are two readings. The median of the three counts stands.
-pub fn held_out(
-    points: &Rows,
-    labels: &Labels,
-    rehearsals: &[Rehearsal],
-    most: usize,
-    device: &Device,
-) -> Result<Count> {
-    let tree = Guide::new(&Metric::fit(points, labels).apply(points), labels, 2 * labels.known, device)?.tree;
-    let trees = || rehearsals.iter().map(|rehearsal| &rehearsal.guide.tree).chain([&tree]);
+pub fn held_out(tree: &Tree, labels: &Labels, rehearsals: &[Rehearsal], most: usize) -> Count {
+    let trees = || rehearsals.iter().map(|rehearsal| &rehearsal.guide.tree).chain([tree]);
     let highest = 2.0 * trees().filter_map(|tree| Some(tree.merges.last()?.cost)).fold(1e-9, f64::max);
     let finest = tree.merges.get(tree.rows - most.min(400 + 3 * labels.known));
     let lowest = finest.map_or(0.0, |merge| merge.cost).max(1e-4 * highest);
@@ -112,5 +116,5 @@ pub fn held_out(
     counts.sort_unstable();
     let range = wholeness.summit(TOLERANCE / 2.0).into_iter().map(|(i, _)| count_at(i));
     let (low, high) = range.fold((counts[0], counts[2]), |(low, high), count| (low.min(count), high.max(count)));
-    Ok(Count { classes: counts[1], low, high })
+    Count { classes: counts[1], low, high }
 }

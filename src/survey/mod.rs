@@ -6,10 +6,10 @@
 mod absent;
 mod count;
 mod half;
+mod modularity;
 mod published;
 mod rehearsal;
 mod reliability;
-mod silhouette;
 mod trial;
 
 use anyhow::Result;
@@ -22,11 +22,13 @@ use rehearsal::{HIDE_ONE_IN, Rehearsal, labelled_share};
 pub use reliability::{Calibration, Reliability};
 pub use trial::{HeldOut, Trial};
 
-use crate::cluster::{Labels, Metric, Rows};
+use crate::cluster::{Guide, Labels, Metric, Rows, distinct_neighbours, neighbour_count};
 use crate::config::{Estimator, MOST_CLASSES};
 
 /// No count is considered whose classes would average fewer rows than this.
 const SMALLEST_MEAN_SIZE: usize = 3;
+/// The rows by themselves say as much about the count as this many labels do, beyond the first of each class.
+const LABELS_WORTH: f64 = 48.0;
 
 pub struct Survey {
     /// Without the absent classes, of which there are `absent`.
@@ -56,13 +58,31 @@ impl Survey {
         let most = (points.len() / SMALLEST_MEAN_SIZE).min(1000.max(10 * fewest)).max(fewest + 1).min(points.len());
         let exactly = |classes: usize| Count { classes, low: classes, high: classes };
         let Count { classes, low, high } = match (&self.rehearsals, estimator) {
-            (None, _) => exactly(silhouette::best_cut(points, fewest, most, &self.device)?),
-            (Some(rehearsals), Estimator::HeldOut) => count::held_out(points, labels, rehearsals, most, &self.device)?,
-            (_, Estimator::Vaze) => exactly(published::vaze(points, labels, most, &self.device)?),
-            (_, Estimator::Dtc) => exactly(published::dtc(points, labels, most, &self.device)?),
+            (Some(_), Estimator::Vaze) => exactly(published::vaze(points, labels, most, &self.device)?),
+            (Some(_), Estimator::Dtc) => exactly(published::dtc(points, labels, most, &self.device)?),
+            _ => self.own_count(fewest, most)?,
         };
         let [classes, low, high] =
             [classes, low, high].map(|count| (count.min(most).max(fewest) + self.absent).min(MOST_CLASSES));
+        Ok(Count { classes, low, high })
+    }
+
+    /// What the rows suggest, giving way to the rehearsals as the labels grow.
+    fn own_count(&self, fewest: usize, most: usize) -> Result<Count> {
+        let (labels, rows) = (&self.labels, self.points.len());
+        let points = Metric::fit(&self.points, labels).apply(&self.points);
+        let (smoothing, asked) = (neighbour_count(rows, 2 * fewest), modularity::asked(rows));
+        let neighbours = distinct_neighbours(&points, labels, asked.max(smoothing), &self.device)?;
+        let nearest =
+            |count: usize| Vec::from_iter(neighbours.iter().map(|list| list[..count.min(list.len())].to_vec()));
+        let guide = Guide::among(nearest(smoothing), &points, labels, &self.device)?;
+        let mut count = modularity::by_neighbours(&guide.tree, &nearest(asked), fewest, most);
+        if let Some(rehearsals) = &self.rehearsals {
+            let spare = labels.labelled().count().saturating_sub(labels.known) as f64;
+            count =
+                count.towards(count::held_out(&guide.tree, labels, rehearsals, most), spare / (spare + LABELS_WORTH));
+        }
+        let [classes, low, high] = [count.classes, count.low, count.high].map(|count| count.round() as usize);
         Ok(Count { classes, low, high })
     }
 

@@ -5,10 +5,9 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use candle_core::Device;
 
-use super::silhouette::{silhouette, steps};
 use crate::cluster::kmeans::kmeans;
 use crate::cluster::{Labels, Rows, best_matching};
-use crate::kernels::seeded;
+use crate::kernels::{Operand, product, seeded};
 
 /// The rows of `scored` that the best matching of clusters to classes gets right.
 fn rows_right(scored: &Labels, clusters: &[usize], count: usize) -> Result<f64> {
@@ -46,7 +45,9 @@ pub fn dtc(points: &Rows, labels: &Labels, most: usize, device: &Device) -> Resu
         (Labels::new(part(&|k| k < anchors), anchors), Labels::new(part(&|k| k >= anchors), labels.known));
     let fit = |count| kmeans(points, Some(&anchored), count, &mut seeded(0, "DTC"), device).map(|fit| fit.clusters);
     let (free, mut best) = (points.select(&unlabelled), [(f64::MIN, labels.known); 2]);
-    for count in steps(labels.known, most.min(5 * labels.known + 100), 10) {
+    let next =
+        |count: &usize| Some(count + (count / 10).max(1)).filter(|&next| next <= most.min(5 * labels.known + 100));
+    for count in std::iter::successors(Some(labels.known), next) {
         let clusters = fit(count)?;
         let of_free: Vec<usize> = unlabelled.iter().map(|&row| clusters[row]).collect();
         for (best, score) in
@@ -59,4 +60,22 @@ pub fn dtc(points: &Rows, labels: &Labels, most: usize, device: &Device) -> Resu
     fit(sizes.len())?.into_iter().for_each(|cluster| sizes[cluster] += 1);
     let largest = sizes.iter().copied().max().unwrap_or(0);
     Ok(sizes.into_iter().filter(|size| 100 * size >= largest).count())
+}
+
+/// The mean silhouette of unit-length points under the cosine distance, on at most a few thousand of them.
+fn silhouette(points: &Rows, clusters: &[usize], count: usize) -> f64 {
+    let (mut sums, mut sizes) = (vec![0f32; count * points.width], vec![0f32; count]);
+    for (point, &cluster) in points.iter().zip(clusters) {
+        sizes[cluster] += 1.0;
+        sums[cluster * points.width..].iter_mut().zip(point).for_each(|(sum, value)| *sum += value);
+    }
+    let sample: Vec<usize> = (0..points.len()).step_by(points.len().div_ceil(4000)).collect();
+    let totals = product(points.select(&sample).operand(), Operand::rows(&sums, points.width).t());
+    let score = |(&row, totals): (&usize, &[f32])| {
+        let own = clusters[row];
+        let within = 1.0 - (totals[own] - 1.0) / (sizes[own] - 1.0);
+        let outside = (0..count).filter(|&k| k != own).map(|k| 1.0 - totals[k] / sizes[k]).fold(f32::MAX, f32::min);
+        if sizes[own] > 1.0 { f64::from((outside - within) / outside.max(within).max(1e-6)) } else { 0.0 }
+    };
+    sample.iter().zip(totals.chunks_exact(count)).map(score).sum::<f64>() / sample.len() as f64
 }
