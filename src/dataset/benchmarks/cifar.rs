@@ -105,11 +105,11 @@ impl Pickled {
             labels.len(),
             planes.len()
         );
-        let image = |(label, planes): (&Value, &[u8])| match label {
+        let image = |(label, planes): (&Value, &[u8; BYTES])| match label {
             Value::I64(class) => Ok((usize::try_from(*class)?, planes.to_vec())),
             _ => bail!("its labels are not numbers"),
         };
-        labels.iter().zip(planes.chunks_exact(BYTES)).map(image).collect()
+        labels.iter().zip(planes.as_chunks::<BYTES>().0).map(image).collect()
     }
 }
 

@@ -180,7 +180,7 @@ fn faxed(file: &mut Tiff, bytes: &[u8]) -> Result<GrayImage> {
         let codes = strip.iter().map(|&byte| if is_reversed { byte.reverse_bits() } else { byte });
         let end = (values.len() + lines * width as usize).min(width as usize * height as usize);
         fax::decoder::decode_g3(codes.chain(CLOSE), |line| {
-            let pixels = fax::decoder::pels(line, width as u32).take(end - values.len());
+            let pixels = fax::decoder::pels(line, width).take(end - values.len());
             values.extend(pixels.map(|colour| 255 * u8::from((colour == fax::Color::White) != is_inverted)));
         });
     }

@@ -53,7 +53,7 @@ impl TokenFormat {
         let (stats, scales) = rest.split_at_mut(2 * self.tokens);
         cls.copy_from_slice(&raw[..self.width]);
         let mut standardised = Vec::with_capacity(raw.len());
-        for (row, stats) in raw.chunks_exact(self.width).zip(stats.chunks_exact_mut(2)) {
+        for (row, stats) in raw.chunks_exact(self.width).zip(stats.as_chunks_mut::<2>().0) {
             let (mean, deviation) = moments(row, self.epsilon);
             stats.copy_from_slice(&[mean, deviation]);
             standardised.extend(row.iter().map(|value| (value - mean) / deviation));
@@ -151,7 +151,7 @@ impl Record {
             // SAFETY: `decode` wrote that many values after the last.
             unsafe { values.set_len(start + format.count()) };
             let (own, width) = (&mut values[start..], format.width);
-            for (row, stats) in own.chunks_exact_mut(width).zip(image.header()[width..].chunks_exact(2)) {
+            for (row, stats) in own.chunks_exact_mut(width).zip(image.header()[width..].as_chunks::<2>().0) {
                 row.iter_mut().for_each(|value| *value = *value * stats[1] + stats[0]);
             }
             own[..width].copy_from_slice(image.raw_cls());
