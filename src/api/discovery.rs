@@ -108,6 +108,8 @@ impl Discovery {
             require!(adapted.is_finite(), NotFinite, "the trained model's output is not finite; lower finetune.lr");
         }
         let assigning = Assigning {
+            pretrained: points,
+            guesses: &[],
             points: if adapter.is_some() { &adapted } else { points },
             labels: Labels {
                 absent: trained.as_ref().map_or(&labels.absent, |trained| &trained.absent).clone(),

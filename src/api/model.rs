@@ -121,7 +121,7 @@ impl Model {
             let (Classifier { adapter, metric, prototypes, categories }, cpu) = (&self.classifier, &Device::Cpu);
             let rest = Tensor::new(serde_json::to_vec(&(categories, &self.fitted))?, cpu)?;
             let mut tensors =
-                BTreeMap::from([("prototypes".to_string(), prototypes.to_tensor(cpu)?), ("json".into(), rest)]);
+                BTreeMap::from([("prototypes".to_string(), prototypes.rows.to_tensor(cpu)?), ("json".into(), rest)]);
             for (name, Metric { mean, map }) in [("adapter", adapter), ("metric", metric)]
                 .into_iter()
                 .filter_map(|(name, found)| Some((name, found.as_ref()?)))
@@ -157,7 +157,7 @@ impl Model {
             let (categories, fitted): (Categories, _) = serde_json::from_slice(&tensor("json")?.to_vec1()?)?;
             let (adapter, metric, prototypes) =
                 (metric("adapter")?, metric("metric")?, Rows::from_tensor(tensor("prototypes")?)?);
-            Ok(Self { classifier: Classifier { adapter, metric, prototypes, categories }, fitted })
+            Ok(Self { classifier: Classifier::new(adapter, metric, prototypes, categories), fitted })
         };
         Ok(decode()?)
     }

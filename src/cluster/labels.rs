@@ -49,6 +49,13 @@ impl Labels {
         }
     }
 
+    /// With some `rows` unlabelled.
+    pub fn without(&self, rows: &[usize]) -> Self {
+        let mut labels = self.clone();
+        rows.iter().for_each(|&row| labels.of_row[row] = None);
+        labels
+    }
+
     pub fn is_absent(&self, class: usize) -> bool {
         self.absent.binary_search(&class).is_ok()
     }

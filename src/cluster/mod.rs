@@ -22,7 +22,9 @@ pub use matching::{Table, best_matching};
 pub use metric::Metric;
 pub use neighbours::{ON_CPU, distinct_neighbours, nearest_neighbours};
 pub use products::map_products;
-pub use prototypes::{Choice, centroids, choose_prototypes, known_first, nearest_prototypes, ordered_centroids};
+pub use prototypes::{
+    Choice, Prototypes, centroids, choose_prototypes, known_first, nearest_prototypes, ordered_centroids,
+};
 
 use crate::config::Clusterer;
 pub use crate::kernels::Rows;

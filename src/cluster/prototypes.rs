@@ -1,5 +1,7 @@
 //! From clusters to named prototypes, and from prototypes back to rows.
 
+use std::borrow::Cow;
+
 use anyhow::Result;
 use rayon::prelude::*;
 
@@ -49,7 +51,9 @@ pub fn ordered_centroids(points: &Rows, labels: &Labels, clusters: &[usize], cou
 pub struct Choice {
     pub prototype: usize,
     pub cosine: f32,
-    /// Its lead in cosine over the best of the others.
+    /// The best of the others, if there are any.
+    pub runner_up: Option<usize>,
+    /// Its lead in cosine over that.
     pub margin: f32,
     /// The softmax over the prototypes.
     pub probability: f32,
@@ -66,12 +70,64 @@ pub fn choose_prototypes(
     barred: &[usize],
     given: impl Fn(usize) -> Option<usize> + Sync,
 ) -> Vec<Choice> {
-    let open: Vec<usize> = (0..prototypes.len()).filter(|k| barred.binary_search(k).is_err()).collect();
-    map_products(points, prototypes, |row, cosines| {
+    choose(points, prototypes, &[], barred, given)
+}
+
+/// A prototype for each category, and then any further ones of known classes that have several modes.
+#[derive(Clone)]
+pub struct Prototypes {
+    pub rows: Rows,
+    /// The class of each further one.
+    pub modes: Vec<usize>,
+}
+
+impl From<Rows> for Prototypes {
+    fn from(rows: Rows) -> Self {
+        Self { rows, modes: Vec::new() }
+    }
+}
+
+impl Prototypes {
+    pub fn categories(&self) -> usize {
+        self.rows.len() - self.modes.len()
+    }
+
+    /// One for each category.
+    pub fn main(&self) -> Rows {
+        self.rows.select(&Vec::from_iter(0..self.categories()))
+    }
+
+    /// As [`choose_prototypes`], where a category is as near as the nearest of its own.
+    pub fn choose(
+        &self,
+        points: &Rows,
+        barred: &[usize],
+        given: impl Fn(usize) -> Option<usize> + Sync,
+    ) -> Vec<Choice> {
+        choose(points, &self.rows, &self.modes, barred, given)
+    }
+}
+
+fn choose(
+    points: &Rows,
+    prototypes: &Rows,
+    modes: &[usize],
+    barred: &[usize],
+    given: impl Fn(usize) -> Option<usize> + Sync,
+) -> Vec<Choice> {
+    let count = prototypes.len() - modes.len();
+    let open: Vec<usize> = (0..count).filter(|k| barred.binary_search(k).is_err()).collect();
+    map_products(points, prototypes, |row, all| {
+        let mut cosines = Cow::from(&all[..count]);
+        for (&class, &cosine) in modes.iter().zip(&all[count..]) {
+            cosines.to_mut()[class] = cosines[class].max(cosine);
+        }
         let prototype = given(row).unwrap_or_else(|| open[argmin(open.iter().map(|&k| -cosines[k])).0]);
-        let (cosine, rivals) = (cosines[prototype], open.iter().filter(|&&k| k != prototype).map(|&k| cosines[k]));
-        let odds: f32 = rivals.clone().map(|rival| ((rival - cosine) / TEMPERATURE).exp()).sum();
-        Choice { prototype, cosine, margin: cosine - rivals.fold(-1.0, f32::max), probability: (1.0 + odds).recip() }
+        let (cosine, rivals) = (cosines[prototype], || open.iter().copied().filter(|&k| k != prototype));
+        let odds: f32 = rivals().map(|k| ((cosines[k] - cosine) / TEMPERATURE).exp()).sum();
+        let runner_up = rivals().max_by(|&a, &b| cosines[a].total_cmp(&cosines[b]));
+        let margin = cosine - runner_up.map_or(-1.0, |k| cosines[k]);
+        Choice { prototype, cosine, runner_up, margin, probability: (1.0 + odds).recip() }
     })
 }
 

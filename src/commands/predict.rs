@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use arrow_array::cast::AsArray;
-use arrow_array::{Array, BooleanArray, RecordBatch};
+use arrow_array::{Array, RecordBatch};
 use serde::Serialize;
 
 use super::Shard;
@@ -139,9 +139,7 @@ fn check_replaceable(table: &Path) -> Result<()> {
 type Table = (RecordBatch, Vec<(String, String)>);
 
 fn tabulate(dataset: &Dataset, Classified { rows, assignments, failed, categories }: Classified) -> Result<Table> {
-    let mut columns = [vec![("id", tables::take(&dataset.ids, &rows)?)], assigned(&categories, &assignments)].concat();
-    columns
-        .push(("is_outlier", Arc::new(assignments.iter().map(|row| Some(row.is_outlier)).collect::<BooleanArray>())));
+    let columns = [vec![("id", tables::take(&dataset.ids, &rows)?)], assigned(&categories, &assignments)].concat();
     let table = RecordBatch::try_from_iter(columns)?;
     let mut skipped: Vec<_> = failed.into_iter().map(|(row, reason)| (dataset.id(row), reason)).collect();
     skipped.sort();

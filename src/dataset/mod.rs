@@ -88,6 +88,11 @@ impl Dataset {
         Ok(Digest::of(&Vec::from_iter(digests.flat_map(|digest| digest.0))))
     }
 
+    /// None if the row has no label.
+    pub fn origin_of(&self, row: usize) -> Option<Provenance> {
+        self.labels[row].as_ref().map(|_| self.provenance.get(row).copied().unwrap_or_default())
+    }
+
     /// One row's id, for a message.
     pub fn id(&self, row: usize) -> String {
         arrow_cast::display::array_value_to_string(&self.ids, row).unwrap_or_else(|_| format!("row {row}"))

@@ -2,8 +2,12 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::cluster::{Choice, Labels, Rows, nearest_prototypes};
+use super::bulk::Bulk;
+use crate::cluster::{Choice, Labels, Prototypes, Rows, nearest_prototypes};
 use crate::survey::{Calibration, Reliability, Trial};
+
+/// The most confidence that an outlier is given.
+const OUTLIER_CONFIDENCE: f32 = 0.1;
 
 /// What a category stands for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -41,17 +45,25 @@ pub struct Assignment {
     pub category: usize,
     /// Whether that category was discovered.
     pub is_new: bool,
-    /// The chance that it is right. A labelled row has 1.
+    /// The chance that it is right. A row that a person labelled has 1.
     pub confidence: f32,
-    /// Whether the row is farther from its category than 99% of the fitted rows are from theirs.
+    /// Whether the row fits no category: it is far from its own, or has little in common with the fitted rows.
     pub is_outlier: bool,
+    /// The place of the next best category, if there is another.
+    #[serde(default)]
+    pub runner_up: Option<usize>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Categories {
     /// A row whose cosine to its nearest prototype is under this is unlike every category.
     outlier_below: f32,
+    #[serde(default)]
+    pub(super) bulk: Option<Bulk>,
     pub categories: Vec<Category>,
+    /// The class of each prototype after the categories' own.
+    #[serde(default)]
+    pub modes: Vec<usize>,
     calibration: Option<Calibration>,
     /// The mean calibrated confidence of the unlabelled rows.
     estimated_accuracy: Option<f64>,
@@ -82,8 +94,9 @@ impl Categories {
     pub(super) fn new(
         names: &[String],
         labels: &Labels,
-        prototypes: &Rows,
+        prototypes: &Prototypes,
         choices: &[Choice],
+        bulk: Option<Bulk>,
         reliability: Option<Reliability>,
     ) -> Self {
         let free: Vec<Choice> = labels.unlabelled().into_iter().map(|row| choices[row]).collect();
@@ -96,18 +109,26 @@ impl Categories {
         let mut cosines: Vec<f32> = choices.iter().map(|choice| choice.cosine).collect();
         Self {
             outlier_below: *cosines.select_nth_unstable_by(choices.len() / 100, f32::total_cmp).1,
-            categories: name(names, labels, prototypes, choices),
+            bulk,
+            categories: name(names, labels, &prototypes.main(), choices),
+            modes: prototypes.modes.clone(),
             estimated_accuracy: calibration.as_ref().map(mean_confidence),
             calibration,
         }
     }
 
-    pub(super) fn assignment(&self, Choice { prototype, cosine, margin, probability }: Choice) -> Assignment {
+    /// `likeness` is the row's to the [`Bulk`].
+    pub(super) fn assignment(&self, choice: Choice, likeness: f32) -> Assignment {
+        let Choice { prototype: category, cosine, runner_up, margin, probability } = choice;
+        let confidence = self.calibration.as_ref().map_or(probability, |calibration| calibration.confidence(margin));
+        let is_outlier =
+            cosine < self.outlier_below || self.bulk.as_ref().is_some_and(|bulk| bulk.is_far(likeness, category));
         Assignment {
-            category: prototype,
-            is_new: self.categories[prototype].kind == CategoryKind::New,
-            confidence: self.calibration.as_ref().map_or(probability, |calibration| calibration.confidence(margin)),
-            is_outlier: cosine < self.outlier_below,
+            category,
+            is_new: self.categories[category].kind == CategoryKind::New,
+            confidence: if is_outlier { OUTLIER_CONFIDENCE * confidence } else { confidence },
+            is_outlier,
+            runner_up,
         }
     }
 

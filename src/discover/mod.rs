@@ -1,7 +1,9 @@
 //! Category discovery itself: from embeddings and some labels to a category for every row. Nothing here names a file.
 
 mod assign;
+mod bulk;
 mod categories;
+mod clusters;
 mod points;
 mod sample;
 pub mod survey;

@@ -12,9 +12,10 @@ use super::files::{self, ASSIGNMENTS, CATEGORIES, EMBEDDINGS, METRIC, PROTOTYPES
 use super::stage::{Earlier, Inputs};
 use super::survey::Surveyed;
 use crate::cluster::Labels;
+use crate::config::spelling;
 use crate::discover::{Assigning, Category};
 use crate::plan::Grouping;
-use crate::store::{read_json, tables, write_json};
+use crate::store::{Digest, read_json, tables, write_json};
 use crate::tokens::Tools;
 
 #[derive(Serialize)]
@@ -28,6 +29,9 @@ pub struct Cluster<'a> {
     pub classes: usize,
     #[serde(rename = "whether anything is trained")]
     pub is_trained: bool,
+    /// The source's own key tells only which labels are guesses.
+    #[serde(rename = "the labels' origins")]
+    pub origins: Digest,
 }
 
 impl Inputs for Cluster<'_> {
@@ -37,6 +41,7 @@ impl Inputs for Cluster<'_> {
         let (source, earlier) = (self.surveyed.source, &self.earlier);
         let readable = source.readable(earlier)?;
         let assigning = Assigning {
+            pretrained: &self.surveyed.points(),
             points: &tables::Embeddings(earlier.file(EMBEDDINGS)),
             trained: self.is_trained.then(|| files::load_prototypes(&earlier.file(TRAINED_PROTOTYPES))).transpose()?,
             trial: files::read_trial(earlier.out)?,
@@ -46,6 +51,7 @@ impl Inputs for Cluster<'_> {
                 true => Labels { absent: read_json(&earlier.file(TRAINED_ABSENT))?, ..readable.labels.clone() },
                 false => self.surveyed.labels(&readable, tools)?,
             },
+            guesses: &readable.guesses,
             classes: self.classes,
             plan: self.grouping,
             machine: &tools.machine,
@@ -53,13 +59,12 @@ impl Inputs for Cluster<'_> {
         let (model, assignments) = assigning.run(|count| self.surveyed.reliability(count, tools))?;
 
         let categories = &model.categories.categories;
-        tables::write(
-            &folder.join(ASSIGNMENTS),
-            source.columns(&readable.rows, files::assigned(categories, &assignments))?,
-        )?;
+        let origins = readable.rows.iter().map(|&row| source.dataset.origin_of(row).map(|origin| spelling(&origin)));
+        let columns = [files::assigned(categories, &assignments), vec![("origin", tables::texts(origins))]].concat();
+        tables::write(&folder.join(ASSIGNMENTS), source.columns(&readable.rows, columns)?)?;
         write_categories(&folder.join("categories.parquet"), categories)?;
         fs::create_dir(folder.join("model"))?;
-        files::save_prototypes(&folder.join(PROTOTYPES), &model.prototypes)?;
+        files::save_prototypes(&folder.join(PROTOTYPES), &model.prototypes.rows)?;
         model.metric.iter().try_for_each(|metric| files::save_metric(&folder.join(METRIC), metric))?;
         write_json(&folder.join(CATEGORIES), &model.categories)
     }
@@ -71,7 +76,7 @@ fn write_categories(path: &Path, categories: &[Category]) -> Result<()> {
     };
     let columns = vec![
         ("category", tables::texts(categories.iter().map(|category| Some(&category.name)))),
-        ("kind", tables::texts(categories.iter().map(|category| Some(crate::config::spelling(&category.kind))))),
+        ("kind", tables::texts(categories.iter().map(|category| Some(spelling(&category.kind))))),
         ("size", counts(|category| category.labelled + category.unlabelled)),
         ("labelled", counts(|category| category.labelled)),
         ("unlabelled", counts(|category| category.unlabelled)),

@@ -34,7 +34,7 @@ pub const TRAINED_ABSENT: &str = "model/trained_absent.json";
 pub const TRIAL: &str = "model/trial.json";
 /// What an embedding goes through before it meets the prototypes, if `cluster` had a metric of its own.
 pub const METRIC: &str = "model/metric.safetensors";
-/// One row for each category, in the order of [`CATEGORIES`].
+/// One row for each category, in the order of [`CATEGORIES`], and then one for each further mode that it lists.
 pub const PROTOTYPES: &str = "model/prototypes.safetensors";
 pub const CATEGORIES: &str = "model/categories.json";
 const TENSOR: &str = "prototypes";
@@ -47,12 +47,14 @@ pub enum Input {
     Embeddings,
 }
 
-/// The `category`, `is_new` and `confidence` columns of some rows.
+/// The columns that say where some rows went.
 pub fn assigned(categories: &[Category], rows: &[Assignment]) -> Columns<'static> {
     vec![
         ("category", tables::texts(rows.iter().map(|row| Some(&categories[row.category].name)))),
         ("is_new", Arc::new(rows.iter().map(|row| Some(row.is_new)).collect::<BooleanArray>())),
         ("confidence", Arc::new(Float32Array::from_iter_values(rows.iter().map(|row| row.confidence)))),
+        ("is_outlier", Arc::new(rows.iter().map(|row| Some(row.is_outlier)).collect::<BooleanArray>())),
+        ("runner_up", tables::texts(rows.iter().map(|row| Some(&categories[row.runner_up?].name)))),
     ]
 }
 
@@ -73,7 +75,7 @@ pub fn read_found(out: &Path) -> Result<Found> {
 pub fn read_classifier(out: &Path) -> Result<Classifier> {
     let (adapter, metric) = (load_metric(&out.join(ADAPTER))?, load_metric(&out.join(METRIC))?);
     let (prototypes, categories) = (load_prototypes(&out.join(PROTOTYPES))?, read_json(&out.join(CATEGORIES))?);
-    Ok(Classifier { adapter, metric, prototypes, categories })
+    Ok(Classifier::new(adapter, metric, prototypes, categories))
 }
 
 /// None if the run had no trial.

@@ -31,9 +31,6 @@ pub struct Report<'a> {
     pub title: String,
     #[serde(rename = "split.protocol")]
     pub protocol: Protocol,
-    /// The source's own key tells only which labels are guesses.
-    #[serde(rename = "the labels' origins")]
-    pub origins: Digest,
 }
 
 impl Inputs for Report<'_> {
@@ -42,7 +39,7 @@ impl Inputs for Report<'_> {
     fn compute(&self, tools: &Tools, _: bool, folder: &Path) -> Result<()> {
         let (out, dataset, readable) = (self.earlier.out, &self.source.dataset, self.source.readable(&self.earlier)?);
         let Classifier { metric, prototypes, categories, .. } = read_classifier(out)?;
-        let table = tables::read(&out.join(ASSIGNMENTS), &[&["id"], &["category"], &["confidence"]])?;
+        let table = tables::read(&out.join(ASSIGNMENTS), &[&["id"], &["category"], &["confidence"], &["is_outlier"]])?;
         let number_of: HashMap<&str, usize> =
             categories.categories.iter().map(|category| category.name.as_str()).zip(0..).collect();
         let assigned: Vec<usize> =
@@ -53,7 +50,7 @@ impl Inputs for Report<'_> {
         let pretrained = |rows: &[usize]| Embeddings(out.join(CLS)).read(rows);
         let mut findings = Findings::of_pretrained(pretrained, &readable.labels)?;
         let trained = |rows: &[usize]| Ok(under(metric.as_ref(), Embeddings(out.join(EMBEDDINGS)).read(rows)?));
-        findings.add_trained(trained, &prototypes, &assigned)?;
+        findings.add_trained(trained, &prototypes.main(), &assigned)?;
         let shown = if dataset.kind == Kind::Images {
             findings.worth_showing(&assigned, confidence, &readable.labels)
         } else {
@@ -61,9 +58,7 @@ impl Inputs for Report<'_> {
         };
         let pictures =
             thumbnails(dataset, tools, &shown.iter().map(|&place| readable.rows[place]).collect::<Vec<_>>())?;
-        let origin = |&row: &usize| {
-            dataset.labels[row].as_ref().map(|_| dataset.provenance.get(row).copied().unwrap_or_default())
-        };
+        let outliers = table["is_outlier"].as_boolean().values().set_indices();
         let data = json!({
             "run": Digest::of_file(&out.join(ASSIGNMENTS))?.short(),
             "title": self.title,
@@ -73,7 +68,8 @@ impl Inputs for Report<'_> {
             "ids": ids.iter().collect::<Vec<_>>(),
             "assigned": assigned,
             "confidence": confidence.iter().map(|value| (1000.0 * value).round() as i32).collect::<Vec<_>>(),
-            "origins": readable.rows.iter().map(origin).collect::<Vec<_>>(),
+            "origins": readable.rows.iter().map(|&row| dataset.origin_of(row)).collect::<Vec<_>>(),
+            "outliers": outliers.collect::<Vec<_>>(),
             "thumbnails": shown.into_iter().zip(pictures).collect::<std::collections::BTreeMap<_, _>>(),
             "findings": findings,
             "history": as_json(&out.join(HISTORY))?,

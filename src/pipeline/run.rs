@@ -221,13 +221,13 @@ impl Run {
                 task(stage, Finetune { surveyed, training, classes: self.classes(state)?, bits: self.bits })
             }
             (Stage::Cluster, _) => {
-                task(stage, Cluster { surveyed, earlier, grouping, classes: self.classes(state)?, is_trained })
+                let origins = Digest::of_value(&source.dataset.provenance);
+                task(stage, Cluster { surveyed, earlier, grouping, classes: self.classes(state)?, is_trained, origins })
             }
             (Stage::Evaluate, _) => task(stage, Evaluate { source, earlier, answers: &self.answers }),
             (Stage::Report, _) => {
                 let title = settings.source.path.file_name().unwrap_or_default().to_string_lossy().into();
-                let origins = Digest::of_value(&source.dataset.provenance);
-                task(stage, Report { source, earlier, title, protocol: settings.split.protocol, origins })
+                task(stage, Report { source, earlier, title, protocol: settings.split.protocol })
             }
         })
     }

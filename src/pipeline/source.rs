@@ -40,6 +40,8 @@ pub struct Selection {
     /// The known classes, sorted.
     pub names: Vec<String>,
     pub labels: Labels,
+    /// The places of the rows whose label is a model's guess, ascending.
+    pub guesses: Vec<usize>,
 }
 
 impl Selection {
@@ -47,7 +49,9 @@ impl Selection {
         let (labels, names) = Labels::named(rows.iter().map(|&row| dataset.labels[row].as_deref()), |place| {
             &dataset.digests[rows[place]].0
         });
-        Self { rows, names, labels }
+        let is_guess = |&place: &usize| dataset.provenance.get(rows[place]) == Some(&Provenance::Guess);
+        let guesses = labels.labelled().map(|(place, _)| place).filter(is_guess).collect();
+        Self { rows, names, labels, guesses }
     }
 }
 

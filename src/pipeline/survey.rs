@@ -1,6 +1,5 @@
 //! The survey's findings, as cached steps.
 
-use std::collections::HashSet;
 use std::sync::OnceLock;
 
 use anyhow::Result;
@@ -11,7 +10,6 @@ use super::source::{Selection, Source};
 use super::stage::Earlier;
 use crate::cluster::Labels;
 use crate::config::{AbsentRule, Estimator};
-use crate::dataset::Provenance;
 use crate::discover::survey::{absent, rehearse};
 use crate::store::tables::Embeddings;
 use crate::store::{Ingredients, Step};
@@ -42,14 +40,11 @@ impl Surveyed<'_> {
     }
 
     /// The labels of the `readable` rows, with the classes that are found absent.
-    pub fn labels(&self, Selection { rows, labels, .. }: &Selection, tools: &Tools) -> Result<Labels> {
+    pub fn labels(&self, Selection { labels, guesses, .. }: &Selection, tools: &Tools) -> Result<Labels> {
         let mut absent: Vec<usize> =
             Step::value(&tools.cache, self.ingredients("absent"), || absent(&self.points(), labels, self.rule))?;
         // The report's guesses are a category's most typical rows, so they keep to themselves although the rest is there.
-        let is_guess =
-            |&(place, _): &(usize, usize)| self.source.dataset.provenance.get(rows[place]) == Some(&Provenance::Guess);
-        let guessed: HashSet<usize> = labels.labelled().filter(is_guess).map(|(_, class)| class).collect();
-        absent.retain(|class| !guessed.contains(class));
+        absent.retain(|&class| guesses.iter().all(|&place| labels.of_row[place] != Some(class)));
         Ok(Labels { absent, ..labels.clone() })
     }
 
@@ -57,7 +52,9 @@ impl Surveyed<'_> {
         if let Some(survey) = self.survey.get() {
             return Ok(survey);
         }
-        let labels = self.labels(&self.source.readable(&self.extracted)?, tools)?.within(classes);
+        // Guesses would only tell it what it found last time, and that classes are tighter than they are.
+        let readable = self.source.readable(&self.extracted)?;
+        let labels = self.labels(&readable, tools)?.within(classes).without(&readable.guesses);
         let survey = rehearse(&self.points(), &labels, &tools.machine, &*tools.reporter)?;
         Ok(self.survey.get_or_init(|| survey))
     }
@@ -68,7 +65,9 @@ impl Surveyed<'_> {
 
     pub fn count(&self, estimator: Estimator, tools: &Tools) -> Result<Count> {
         Step::value(&tools.cache, self.count_ingredients(estimator), || {
-            self.survey(usize::MAX, tools)?.count(estimator)
+            let Count { classes, low, high } = self.survey(usize::MAX, tools)?.count(estimator)?;
+            let known = self.source.readable(&self.extracted)?.names.len();
+            Ok(Count { classes: classes.max(known), low: low.max(known), high: high.max(known) })
         })
     }
 

@@ -50,6 +50,9 @@ pub struct Grouping {
     /// The rehearsals speak for the guided clustering, and for training that builds on it.
     #[serde(rename = "whether confidence is calibrated")]
     pub is_rehearsed: bool,
+    /// The papers' pipelines, which have no trial, keep one prototype to a class.
+    #[serde(rename = "whether clusters are regrouped")]
+    pub is_regrouped: bool,
 }
 
 /// How many rows exact Ward is given by default: ten seconds' work on two cores, unless classes are very many.
@@ -115,7 +118,9 @@ impl Settings {
         let (drawn, training) = self.training(labels, shape, absent, on_cpu)?;
         let is_guided = training.as_ref().is_some_and(|training| training.recipe.is_guided());
         let is_rehearsed = method == guided || (method == ClusterMethod::Prototypes && is_guided);
-        let grouping = Grouping { seed: self.seed, method, classes: recut, rows, is_rehearsed };
+        let is_regrouped =
+            is_rehearsed && (method == guided || training.as_ref().is_some_and(|training| training.trial));
+        let grouping = Grouping { seed: self.seed, method, classes: recut, rows, is_rehearsed, is_regrouped };
         Ok(Plan { classes, estimator: self.survey.count, absent, drawn, training, grouping })
     }
 

@@ -24,4 +24,4 @@ pub use state::{SETTINGS, State};
 pub use step::{Ingredients, Record, Step};
 
 /// The version of every stored format. It is part of each cache key, and an output folder records it.
-pub const FORMAT: u32 = 1;
+pub const FORMAT: u32 = 2;

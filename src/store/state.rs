@@ -97,6 +97,7 @@ impl State {
             "{} was written by a newer newkind; upgrade, or choose another --out",
             path.display()
         );
-        serde_json::from_value(state).with_context(damaged)
+        // Whatever is written to the folder from now on is in today's format.
+        Ok(Self { format: FORMAT, ..serde_json::from_value(state).with_context(damaged)? })
     }
 }

@@ -5,6 +5,7 @@
 
 mod absent;
 mod count;
+mod familiarity;
 mod half;
 mod modularity;
 mod published;
@@ -17,12 +18,13 @@ use candle_core::Device;
 
 pub use absent::absent_classes;
 pub use count::Count;
+pub use familiarity::Familiarity;
 use half::Half;
 use rehearsal::{HIDE_ONE_IN, Rehearsal, labelled_share};
 pub use reliability::{Calibration, Reliability};
 pub use trial::{HeldOut, Trial};
 
-use crate::cluster::{Guide, Labels, Metric, Rows, distinct_neighbours, neighbour_count};
+use crate::cluster::{Guide, Labels, Metric, Rows, distinct_neighbours, neighbour_count, ordered_centroids};
 use crate::config::{Estimator, MOST_CLASSES};
 
 /// No count is considered whose classes would average fewer rows than this.
@@ -82,7 +84,16 @@ impl Survey {
             count =
                 count.towards(count::held_out(&guide.tree, labels, rehearsals, most), spare / (spare + LABELS_WORTH));
         }
-        let [classes, low, high] = [count.classes, count.low, count.high].map(|count| count.round() as usize);
+        let clusters = (count.classes.round() as usize).clamp(fewest, most.max(fewest));
+        let mut categories = clusters;
+        if let Some(familiarity) = Familiarity::new(|rows| Ok(self.points.select(rows)), labels)? {
+            let prototypes =
+                ordered_centroids(&points, labels, &guide.partition(&points, labels, clusters)?, clusters)?;
+            categories = familiarity.regroup(&points, labels, prototypes, usize::MAX).categories();
+        }
+        let regrouped = |count: f64| (count * categories as f64 / clusters as f64).round() as usize;
+        let [classes, low, high] =
+            [categories, regrouped(count.low).min(categories), regrouped(count.high).max(categories)];
         Ok(Count { classes, low, high })
     }
 

@@ -99,11 +99,13 @@ function examples(category, rows) {
   const [labelled, found] = [true, false].map((wanted) =>
     pictured.filter((row) => Boolean(data.origins[row]) === wanted),
   );
-  const typical = found.slice(0, labelled.length ? ACROSS : 2 * ACROSS);
+  const fitting = found.filter((row) => !outliers.has(row));
+  const typical = fitting.slice(0, labelled.length ? ACROSS : 2 * ACROSS);
   return [
     ...strip("Labelled", labelled.slice(0, ACROSS)),
     ...strip("Typical", typical),
-    ...strip("Borderline", found.slice(typical.length).slice(-ACROSS)),
+    ...strip("Borderline", fitting.slice(typical.length).slice(-ACROSS)),
+    ...strip("Outliers", found.filter((row) => outliers.has(row)).slice(-ACROSS)),
     rows.length > 0 && link(`Show all ${count(rows.length)}`, () => opened.set(category, PAGE)),
   ];
 }

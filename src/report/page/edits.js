@@ -2,6 +2,7 @@
 
 const STORAGE_KEY = `newkind ${data.run}`;
 const numberOf = new Map(data.categories.map(({ category }, number) => [category, number]));
+const outliers = new Set(data.outliers);
 
 // Maps, since an id can be any text at all. A target is a category's own name, or null for none.
 const edits = { names: new Map(), merges: new Map(), rejected: new Map(), moves: new Map() };
@@ -64,7 +65,7 @@ function csvCell(text) {
 
 /**
  * The labels as they came, the rows that a person moved, and the more confident half of each category that they
- * named or merged. The rest stay unlabelled, for the next run to decide again.
+ * named or merged, outliers aside. The rest stay unlabelled, for the next run to decide again.
  */
 function labelsFile() {
   const labels = new Map();
@@ -81,7 +82,7 @@ function labelsFile() {
   data.ids.forEach((id, row) => {
     if (edits.moves.has(id)) labels.set(row, "moved");
     else if (data.origins[row]) labels.set(row, data.origins[row]);
-    else candidates.get(modelsCategory(row))?.push(row);
+    else if (!outliers.has(row)) candidates.get(modelsCategory(row))?.push(row);
   });
   for (const rows of candidates.values()) {
     rows.sort((a, b) => data.confidence[b] - data.confidence[a]);
