@@ -53,6 +53,7 @@ pub use api::{Discovery, Embeddings, Model, embed, labels_from_arrow};
 pub use cli::{Target, command};
 pub use commands::{Predicted, predict};
 pub use dataset::Image;
+pub use discover::lineage::Changes;
 pub use discover::{Assignment, Category, CategoryKind, Found};
 pub use error::{Error, ErrorKind};
 pub use metrics::Scores;

@@ -3,6 +3,7 @@
 use crate::commands::{Exported, Extracted, Predicted, Status, Submitted, Swept};
 use crate::config::{ByteSize, spelling};
 use crate::discover::Found;
+use crate::discover::lineage::Changes;
 use crate::metrics::Scores;
 use crate::pipeline::{Stage, Summary};
 use crate::store::Freed;
@@ -46,6 +47,18 @@ fn found(found: &Found) -> String {
     )
 }
 
+/// None if nothing changed.
+fn changes(Changes { appeared, split, merged, vanished }: &Changes) -> Option<String> {
+    let all = (appeared.iter().map(|name| format!("{name} appeared")))
+        .chain(split.iter().map(|(from, name)| format!("{name} split off {from}")))
+        .chain(merged.iter().map(|(name, into)| format!("{name} merged into {into}")))
+        .chain(vanished.iter().map(|name| format!("{name} vanished")));
+    let shown = Vec::from_iter(all.take(MOST_SHOWN + 1));
+    let more = if shown.len() > MOST_SHOWN { ", and more" } else { "" };
+    (!shown.is_empty())
+        .then(|| format!("since the earlier run: {}{more}", shown[..shown.len().min(MOST_SHOWN)].join(", ")))
+}
+
 fn scores(scores: &Scores) -> String {
     let named = [
         ("All", scores.all),
@@ -78,6 +91,7 @@ pub fn summary(summary: &Summary) -> String {
         lines.extend(summary.skipped.iter().take(MOST_SHOWN).map(|(reason, count)| format!("  {count}: {reason}")));
     }
     lines.extend(summary.found.as_ref().map(found));
+    lines.extend(summary.changes.as_ref().and_then(changes));
     if let Some(metrics) = &summary.metrics {
         let estimate = metrics.found.estimated_accuracy;
         lines.extend(estimate.map(|share| format!("judged without a truth, about {:.0}% are right", 100.0 * share)));

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::bulk::Bulk;
+use super::lineage::numbered;
 use crate::cluster::{Choice, Labels, Prototypes, Rows, nearest_prototypes};
 use crate::survey::{Calibration, Reliability, Trial};
 
@@ -24,7 +25,7 @@ pub enum CategoryKind {
 /// A known class or a discovered group.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Category {
-    /// The class's name, or `new-001` and so on by size.
+    /// The class's name, or `new-001` and so on: by size, or as in the output folder's earlier run.
     #[serde(rename = "category")]
     pub name: String,
     /// What it stands for.
@@ -155,7 +156,7 @@ fn name(names: &[String], labels: &Labels, prototypes: &Rows, choices: &[Choice]
     let known = prototypes.select(&(0..names.len()).collect::<Vec<_>>());
     let nearest = if names.is_empty() { Vec::new() } else { nearest_prototypes(prototypes, &known) };
     // A user's class may itself be called new-001.
-    let mut fresh = (1..).map(|number| format!("new-{number:03}")).filter(|name| !names.contains(name));
+    let mut fresh = (1..).map(numbered).filter(|name| !names.contains(name));
     let category = |(i, [labelled, unlabelled]): (usize, [usize; 2])| {
         let (name, kind, nearest_known) = match names.get(i) {
             Some(name) => (name.clone(), if unlabelled > 0 { CategoryKind::Known } else { CategoryKind::Absent }, None),

@@ -8,7 +8,9 @@ use anyhow::Result;
 use arrow_array::{ArrayRef, Int64Array};
 use serde::Serialize;
 
-use super::files::{self, ASSIGNMENTS, CATEGORIES, EMBEDDINGS, METRIC, PROTOTYPES, TRAINED_ABSENT, TRAINED_PROTOTYPES};
+use super::files::{
+    self, ASSIGNMENTS, CATEGORIES, CATEGORY_TABLE, EMBEDDINGS, METRIC, PROTOTYPES, TRAINED_ABSENT, TRAINED_PROTOTYPES,
+};
 use super::stage::{Earlier, Inputs};
 use super::survey::Surveyed;
 use crate::cluster::Labels;
@@ -62,7 +64,7 @@ impl Inputs for Cluster<'_> {
         let origins = readable.rows.iter().map(|&row| source.dataset.origin_of(row).map(|origin| spelling(&origin)));
         let columns = [files::assigned(categories, &assignments), vec![("origin", tables::texts(origins))]].concat();
         tables::write(&folder.join(ASSIGNMENTS), source.columns(&readable.rows, columns)?)?;
-        write_categories(&folder.join("categories.parquet"), categories)?;
+        write_categories(&folder.join(CATEGORY_TABLE), categories)?;
         fs::create_dir(folder.join("model"))?;
         files::save_prototypes(&folder.join(PROTOTYPES), &model.prototypes.rows)?;
         model.metric.iter().try_for_each(|metric| files::save_metric(&folder.join(METRIC), metric))?;
@@ -70,7 +72,7 @@ impl Inputs for Cluster<'_> {
     }
 }
 
-fn write_categories(path: &Path, categories: &[Category]) -> Result<()> {
+pub fn write_categories(path: &Path, categories: &[Category]) -> Result<()> {
     let counts = |of: fn(&Category) -> usize| {
         Arc::new(Int64Array::from_iter_values(categories.iter().map(|c| of(c) as i64))) as ArrayRef
     };

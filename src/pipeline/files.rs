@@ -23,6 +23,7 @@ pub const SKIPPED: &str = "skipped.parquet";
 pub const EMBEDDINGS: &str = "embeddings.parquet";
 pub const HISTORY: &str = "history.parquet";
 pub const ASSIGNMENTS: &str = "assignments.parquet";
+pub const CATEGORY_TABLE: &str = "categories.parquet";
 pub const METRICS: &str = "metrics.json";
 pub const CONFUSION: &str = "confusion.parquet";
 pub const INPUT: &str = "model/input.json";

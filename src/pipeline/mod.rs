@@ -10,6 +10,7 @@ pub mod files;
 mod finetune;
 pub mod forecast;
 mod open;
+mod renumber;
 mod report;
 mod run;
 mod source;

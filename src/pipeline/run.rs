@@ -15,12 +15,14 @@ use super::extract::Extract;
 use super::files::{METRICS, SKIPPED, read_found, read_skipped};
 use super::finetune::{Finetune, Untrained};
 use super::forecast::Forecast;
+use super::renumber::renumbered;
 use super::report::Report;
 use super::source::Source;
 use super::stage::{Earlier, Inputs, Stage};
 use super::survey::Surveyed;
 use crate::config::Auto;
 use crate::discover::Found;
+use crate::discover::lineage::Changes;
 use crate::error::{Error, ErrorKind};
 use crate::kernels::Engine;
 use crate::methods::MethodName;
@@ -70,6 +72,8 @@ pub struct Summary {
     pub estimate: Option<Count>,
     /// From `cluster` on.
     pub found: Option<Found>,
+    /// Since the folder's earlier run, if `cluster` has just replaced one.
+    pub changes: Option<Changes>,
     /// From `evaluate` on.
     pub metrics: Option<Metrics>,
 }
@@ -127,7 +131,7 @@ impl Run {
     }
 
     fn advance(&mut self, last: Stage, force: &[Stage], output: &mut Output) -> Result<Summary> {
-        let mut stages = Vec::<StageReport>::new();
+        let (mut stages, mut changes) = (Vec::<StageReport>::new(), None);
         for stage in Stage::ALL.into_iter().filter(|&stage| stage <= last) {
             go_on(&*self.tools.reporter)?;
             let started = Instant::now();
@@ -136,7 +140,8 @@ impl Run {
             }
             let is_first_work = stages.iter().all(|report| report.outcome == Outcome::Fresh);
             let outcome = self.update(stage, output, force.contains(&stage), is_first_work).map_err(Engine::advise);
-            let outcome = outcome.with_context(|| format!("{stage} failed"))?;
+            let (outcome, changed) = outcome.with_context(|| format!("{stage} failed"))?;
+            changes = changes.or(changed);
             stages.push(StageReport { stage, outcome, seconds: started.elapsed().as_secs_f64() });
         }
         // Their paths may have moved.
@@ -157,6 +162,7 @@ impl Run {
             stages,
             estimate: self.estimate(&output.state).filter(|_| self.plan.classes.is_none()),
             found: (last >= Stage::Cluster).then(|| read_found(&self.out)).transpose()?,
+            changes,
             metrics: (last >= Stage::Evaluate).then(|| read_json(&self.out.join(METRICS))).transpose()?,
         })
     }
@@ -261,9 +267,15 @@ impl Run {
         Some(faults)
     }
 
-    fn update(&self, stage: Stage, output: &mut Output, force: bool, announce: bool) -> Result<Outcome> {
+    fn update(
+        &self,
+        stage: Stage,
+        output: &mut Output,
+        force: bool,
+        announce: bool,
+    ) -> Result<(Outcome, Option<Changes>)> {
         match self.faults(stage, &output.state, &self.out).as_deref() {
-            Some([]) if !force => return Ok(Outcome::Fresh),
+            Some([]) if !force => return Ok((Outcome::Fresh, None)),
             Some(faults @ [_, ..]) => self.tools.reporter.note(&format!("{stage} is stale: {}", faults.join("; "))),
             _ => {}
         }
@@ -272,12 +284,16 @@ impl Run {
         }
         let (key, compute) = self.task(stage, &output.state).context("the class count is not known")?;
         let step = Step::obtain(&self.tools.cache, key, force, |folder| compute(&self.tools, force, folder))?;
+        let (step, changes) = match stage {
+            Stage::Cluster => renumbered(step, output, &self.tools.cache)?,
+            _ => (step, None),
+        };
 
         let mut after = output.state.clone();
         after.stages.insert(stage.name().into(), step.record.clone());
         let later = Stage::ALL.into_iter().filter(|&later| later > stage);
         let stale: Vec<&str> = later.skip_while(|&later| self.holds(later, &after)).map(Stage::name).collect();
         output.publish(stage.name(), &step, &stale, &self.settings_text(&after)?)?;
-        Ok(if step.computed { Outcome::Computed } else { Outcome::Cached })
+        Ok((if step.computed { Outcome::Computed } else { Outcome::Cached }, changes))
     }
 }

@@ -47,6 +47,14 @@ impl Output {
         write_json(&self.path.join(MARKER).join(STATE), &self.state)
     }
 
+    /// The last file of this `name` that `stage` published, if it is still as written, here or in `previous/`.
+    pub fn latest(&self, stage: &str, name: &str) -> Option<PathBuf> {
+        let retired = format!("{PREVIOUS}/{name}");
+        let standing = self.state.stages.get(stage).and_then(|record| record.files.get(name));
+        let places = [(self.path.join(name), standing), (self.path.join(&retired), self.state.written.get(&retired))];
+        places.into_iter().find(|(path, digest)| is_as_written(path, *digest)).map(|(path, _)| path)
+    }
+
     fn staging(&self) -> PathBuf {
         self.path.join(MARKER).join("staging")
     }
