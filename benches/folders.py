@@ -47,7 +47,7 @@ def leiden(x: Matrix) -> Matrix:
     graph = igraph.Graph(len(x), np.column_stack([np.repeat(np.arange(len(x)), 15), nearest.ravel()]))
     weights = np.exp(-beyond / (0.6 * beyond.mean(1, keepdims=True))).ravel()
     with IGRAPHS_SEED:
-        random.seed(0)
+        igraph.set_random_number_generator(random.Random(0))
         return np.array(graph.community_leiden("modularity", weights).membership)
 
 

@@ -63,7 +63,8 @@ def draw(table: Path, way: str, seed: int) -> Folder:
     (x, truth), rng = read(table), np.random.default_rng(seed)
     members = [rng.permutation(np.flatnonzero(truth == name)) for name in rng.permutation(truth.max() + 1)]
     if way == DOMINANT:
-        members = sorted(members[:4], key=len, reverse=True)
+        members.sort(key=lambda rows: len(rows) < 0.8 * np.bincount(truth).max())
+        members = members[:1] + members[-3:]
         large = min(500, len(members[0]))
         # Half of its rows are labelled, or in every other draw twenty.
         sizes = [(large, min(20, large - 10) if seed % 2 else max(20, large // 2))] + [(max(1, large // 27), 0)] * 3

@@ -13,8 +13,8 @@ use crate::kernels::{normal, product, seeded, values};
 /// The fit costs the cube of the width. Wider points are first narrowed to `DIRECTIONS` directions of large variance.
 const WIDEST: usize = 1024;
 const DIRECTIONS: usize = 512;
-/// Added to the variances, as a multiple of their mean: within classes, and over all rows.
-const SHRINKAGE: [f32; 2] = [0.5, 8.5];
+/// Added to the variances, as a multiple of their mean: always, and as well where there are no labels.
+const SHRINKAGE: [f32; 2] = [0.5, 8.0];
 /// The variation of all rows counts for as much as this many labelled ones, and is taken from about so many.
 const PRIOR_ROWS: f32 = 20.0;
 const SAMPLED: usize = 2048;
@@ -65,8 +65,8 @@ fn shape(rows: &Rows) -> DMatrix<f32> {
 fn whitening(residuals: &Rows, freedom: usize, all: &Rows) -> Rows {
     let (width, prior) = (all.width, PRIOR_ROWS / (PRIOR_ROWS + freedom as f32));
     let identity = DMatrix::identity(width, width);
-    let shrunken = |rows, by: f32| shape(rows) + &identity * by;
-    let covariance = shrunken(residuals, SHRINKAGE[0]) * (1.0 - prior) + shrunken(all, SHRINKAGE[1]) * prior;
+    let shrinkage = SHRINKAGE[0] + SHRINKAGE[1] * prior * prior;
+    let covariance = shape(residuals) * (1.0 - prior) + shape(all) * prior + &identity * shrinkage;
     // Stored by column, the inverse of the factor reads by row as its transpose, which is the map.
     let inverse = covariance.cholesky().and_then(|factor| factor.l_dirty().solve_lower_triangular(&identity));
     Rows { values: inverse.unwrap_or(identity).as_slice().to_vec(), width }

@@ -42,9 +42,11 @@ impl Bulk {
         // Of a normal distribution, this is the standard deviation.
         let reach = FAR * 1.4826 * median(likeness.iter().map(|own| (own - usual).abs()).collect()).unwrap_or(0.0);
         // A class that a person has labelled belongs, wherever it lies.
-        let of_class = |rows: Vec<usize>| median(rows.into_iter().map(|row| likeness[row]).collect());
-        let floors = labels.by_class().into_iter().map(|rows| of_class(rows).unwrap_or(usual).min(usual) - reach);
-        let bulk = Self { floors: floors.collect(), floor: usual - reach, ..bulk };
+        let of_class = |rows: Vec<usize>| match median(rows.into_iter().map(|row| likeness[row]).collect()) {
+            Some(own) if own < usual - reach => f32::MIN,
+            own => own.unwrap_or(usual).min(usual) - reach,
+        };
+        let bulk = Self { floors: labels.by_class().into_iter().map(of_class).collect(), floor: usual - reach, ..bulk };
         let far = likeness.iter().filter(|&&own| own < bulk.floor).count();
         Ok(((far as f32 <= MOST_FAR * order.len() as f32).then_some(bulk), likeness))
     }

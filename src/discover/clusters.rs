@@ -69,14 +69,14 @@ impl Clusters {
         let prototypes = match task.plan.is_regrouped.then(familiarity).transpose()?.flatten() {
             None => prototypes.into(),
             Some(familiarity) => {
-                let (mut found, mut clusters) = (familiarity.regroup(&points, &known, prototypes, count), count);
+                let (mut found, mut clusters) = (familiarity.regroup(&points, &known, prototypes, count)?, count);
                 let most = if clustering.is_some() { (MOST_CLUSTERS * count).min(known.present().0.len()) } else { 0 };
                 while found.categories() < count
                     && 2 * found.modes.len() > clusters - labels.known
                     && 2 * clusters <= most
                 {
                     clusters *= 2;
-                    found = familiarity.regroup(&points, &known, cut(clusters)?.1, count);
+                    found = familiarity.regroup(&points, &known, cut(clusters)?.1, count)?;
                 }
                 found
             }

@@ -6,9 +6,12 @@
 use std::cmp::Reverse;
 
 use anyhow::Result;
+use candle_core::Device;
 
+use super::modularity;
 use crate::cluster::neighbours::argmin;
-use crate::cluster::{Labels, Metric, Prototypes, Rows, centroids, map_products};
+use crate::cluster::ward::Tree;
+use crate::cluster::{Labels, Metric, Prototypes, Rows, centroids, map_products, nearest_neighbours};
 
 /// A row's likeness is its mean cosine to so many labelled rows. Only a class that has more takes part.
 const NEAREST: usize = 3;
@@ -27,8 +30,6 @@ pub struct Familiarity {
     points: Rows,
     /// For each, its rank and the class of its nearest labelled row.
     ranks: Vec<(f32, usize)>,
-    /// Nineteen labelled rows in twenty are at least this like their nearest.
-    close: f32,
     /// Of each known class.
     takes_part: Vec<bool>,
 }
@@ -84,12 +85,12 @@ impl Familiarity {
         usual.sort_by(f32::total_cmp);
         let ranked = |&(value, row): &(f32, usize)| Some((rank(&usual, value), labels.of_row[row]?));
         let ranks = likeness[labelled.len()..].iter().filter_map(ranked).collect();
-        Ok(Some(Self { rows, step, points, ranks, close: usual[usual.len() / 20], takes_part }))
+        Ok(Some(Self { rows, step, points, ranks, takes_part }))
     }
 
     /// From a prototype for each cluster of `points`, the known classes' first, to those of at most `most` categories.
     /// A new cluster that looks like a known class becomes a mode of it, and strangers in known classes get categories.
-    pub fn regroup(&self, points: &Rows, labels: &Labels, prototypes: Rows, most: usize) -> Prototypes {
+    pub fn regroup(&self, points: &Rows, labels: &Labels, prototypes: Rows, most: usize) -> Result<Prototypes> {
         let (clusters, known) = (Prototypes::from(prototypes), labels.known);
         let mut members = vec![Vec::new(); clusters.categories()];
         let given = |place: usize| labels.of_row[self.rows[place]];
@@ -110,7 +111,7 @@ impl Familiarity {
         let strangers = self.strangers(&members, labels);
         if strangers.len() > new.iter().map(|cluster| cluster.0).sum() {
             let centre = |group: &[usize]| centroids(points, group.iter().map(|&place| (self.rows[place], 0)), 1);
-            new.extend(self.groups(&strangers).iter().map(|group| (group.len(), centre(group).values)));
+            new.extend(self.groups(&strangers)?.iter().map(|group| (group.len(), centre(group).values)));
         }
         new.sort_by_key(|cluster| Reverse(cluster.0));
         new.truncate(most - known);
@@ -118,7 +119,7 @@ impl Familiarity {
         let (modes, further): (Vec<usize>, Vec<Vec<f32>>) = modes.into_iter().unzip();
         let mut rows = clusters.rows.select(&Vec::from_iter(0..known));
         rows.values.extend(new.into_iter().map(|cluster| cluster.1).chain(further).flatten());
-        Prototypes { rows, modes }
+        Ok(Prototypes { rows, modes })
     }
 
     /// The class that some rows look like, if any.
@@ -142,23 +143,15 @@ impl Familiarity {
         found.into_iter().map(|i| judged[i]).filter(|&(_, class)| is_fair(class)).map(|found| found.0).collect()
     }
 
-    /// The largest groups of rows that are close, each to the next. Odds and ends do not each get one.
-    fn groups(&self, places: &[usize]) -> Vec<Vec<usize>> {
+    /// The groups that some rows form among themselves.
+    fn groups(&self, places: &[usize]) -> Result<Vec<Vec<usize>>> {
         let points = self.points.select(places);
-        let is_close = |_, cosines: &[f32]| Vec::from_iter(cosines.iter().map(|&cosine| cosine >= self.close));
-        let (is_close, mut left) = (map_products(&points, &points, is_close), Vec::from_iter((0..places.len()).rev()));
-        let mut groups = Vec::new();
-        while let Some(first) = left.pop() {
-            let (mut group, mut done) = (vec![first], 0);
-            while let Some(&member) = group.get(done) {
-                group.extend(left.extract_if(.., |other| is_close[member][*other]));
-                done += 1;
-            }
-            groups.push(Vec::from_iter(group.into_iter().map(|i| places[i])));
-        }
-        groups.sort_by_key(|group| Reverse(group.len()));
-        groups.truncate(places.len().isqrt() + 1);
-        groups
+        let tree = Tree::build(&points, &Device::Cpu)?;
+        let neighbours = nearest_neighbours(&points, modularity::asked(places.len()), &Device::Cpu)?;
+        let count = modularity::by_neighbours(&tree, &neighbours, 1, places.len()).classes.round() as usize;
+        let mut groups = vec![Vec::new(); count];
+        tree.cut(count).into_iter().zip(places).for_each(|(group, &place)| groups[group].push(place));
+        Ok(groups)
     }
 }
 
@@ -172,7 +165,7 @@ mod tests {
         let count = (0..points.len()).map(&cluster_of).max().unwrap() + 1;
         let prototypes = centroids(points, (0..points.len()).map(|row| (row, cluster_of(row))), count);
         let familiarity = Familiarity::new(|rows| Ok(points.select(rows)), labels).unwrap().unwrap();
-        let choices = familiarity.regroup(points, labels, prototypes, 99).choose(points, &[], |_| None);
+        let choices = familiarity.regroup(points, labels, prototypes, 99).unwrap().choose(points, &[], |_| None);
         choices.iter().map(|choice| choice.prototype).collect()
     }
 

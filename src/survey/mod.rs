@@ -89,11 +89,13 @@ impl Survey {
         if let Some(familiarity) = Familiarity::new(|rows| Ok(self.points.select(rows)), labels)? {
             let prototypes =
                 ordered_centroids(&points, labels, &guide.partition(&points, labels, clusters)?, clusters)?;
-            categories = familiarity.regroup(&points, labels, prototypes, usize::MAX).categories();
+            categories = familiarity.regroup(&points, labels, prototypes, usize::MAX)?.categories();
         }
-        let regrouped = |count: f64| (count * categories as f64 / clusters as f64).round() as usize;
-        let [classes, low, high] =
-            [categories, regrouped(count.low).min(categories), regrouped(count.high).max(categories)];
+        // Strangers are found only in part, and their groups are a guess.
+        let gained = categories.saturating_sub(clusters);
+        let [low, high] =
+            [count.low, count.high].map(|count| (count * categories as f64 / clusters as f64).round() as usize);
+        let [classes, low, high] = [categories, low.min(categories - gained / 2), high.max(categories) + 2 * gained];
         Ok(Count { classes, low, high })
     }
 

@@ -12,7 +12,7 @@ const DOUBT: f64 = 1.45;
 
 /// How many neighbours of each of some `rows` are asked.
 pub fn asked(rows: usize) -> usize {
-    rows.isqrt().min(15)
+    rows.saturating_sub(1).isqrt().min(15)
 }
 
 /// The share of the neighbours that are in their row's cluster, less the share that would be by chance.
