@@ -6,12 +6,10 @@
 use std::cmp::Reverse;
 
 use anyhow::Result;
-use candle_core::Device;
 
-use super::modularity;
+use super::modularity::{groups, tightness};
 use crate::cluster::neighbours::argmin;
-use crate::cluster::ward::Tree;
-use crate::cluster::{Labels, Metric, Prototypes, Rows, centroids, map_products, nearest_neighbours};
+use crate::cluster::{Labels, Metric, Prototypes, Rows, centroids, map_products};
 
 /// A row's likeness is its mean cosine to so many labelled rows. Only a class that has more takes part.
 const NEAREST: usize = 3;
@@ -30,6 +28,8 @@ pub struct Familiarity {
     points: Rows,
     /// For each, its rank and the class of its nearest labelled row.
     ranks: Vec<(f32, usize)>,
+    /// Where most rows are labelled, a cluster that is looser than this is of several new classes.
+    loose: Option<f32>,
     /// Of each known class.
     takes_part: Vec<bool>,
 }
@@ -67,10 +67,10 @@ impl Familiarity {
         let rows = Vec::from_iter(unlabelled.into_iter().step_by(step));
 
         // A metric that had seen the labels would draw the labelled rows together.
-        let all = read(&[&labelled[..], &rows].concat())?;
-        let all = Metric::fit(&all, &Labels::new(vec![None; all.len()], 0)).apply(&all);
-        let [reference, points] =
-            [0..labelled.len(), labelled.len()..all.len()].map(|part| all.select(&Vec::from_iter(part)));
+        let pretrained = read(&[&labelled[..], &rows].concat())?;
+        let all = Metric::fit(&pretrained, &Labels::new(vec![None; pretrained.len()], 0)).apply(&pretrained);
+        let [own, judged] = [0..labelled.len(), labelled.len()..all.len()].map(Vec::from_iter);
+        let (reference, points) = (all.select(&own), pretrained.select(&judged));
         let likeness = map_products(&all, &reference, |row, cosines| {
             let mut distances = Vec::from_iter(cosines.iter().map(|cosine| -cosine));
             distances.get_mut(row).into_iter().for_each(|own| *own = f32::INFINITY);
@@ -85,11 +85,17 @@ impl Familiarity {
         usual.sort_by(f32::total_cmp);
         let ranked = |&(value, row): &(f32, usize)| Some((rank(&usual, value), labels.of_row[row]?));
         let ranks = likeness[labelled.len()..].iter().filter_map(ranked).collect();
-        Ok(Some(Self { rows, step, points, ranks, takes_part }))
+
+        let classes = Vec::from_iter(labels.select(&labelled).by_class().into_iter().filter(|rows| !rows.is_empty()));
+        let within = classes.iter().map(|rows| tightness(&pretrained.select(rows))).sum::<f32>() / classes.len() as f32;
+        let is_mostly_labelled = classes.len() > 1 && 2 * step * rows.len() < labels.of_row.len();
+        let loose = is_mostly_labelled.then(|| (within + tightness(&pretrained.select(&own))) / 2.0);
+        Ok(Some(Self { rows, step, points, ranks, loose, takes_part }))
     }
 
     /// From a prototype for each cluster of `points`, the known classes' first, to those of at most `most` categories.
-    /// A new cluster that looks like a known class becomes a mode of it, and strangers in known classes get categories.
+    /// A new cluster that looks like a known class becomes a mode of it, one that is a mixture is taken apart, and strangers
+    /// in known classes get categories.
     pub fn regroup(&self, points: &Rows, labels: &Labels, prototypes: Rows, most: usize) -> Result<Prototypes> {
         let (clusters, known) = (Prototypes::from(prototypes), labels.known);
         let mut members = vec![Vec::new(); clusters.categories()];
@@ -97,21 +103,27 @@ impl Familiarity {
         for (place, choice) in clusters.choose(&points.select(&self.rows), &labels.absent, given).iter().enumerate() {
             members[choice.prototype].push(place);
         }
-        let (mut modes, mut new) = (Vec::new(), Vec::new());
+        let (mut modes, mut new, mut mixed) = (Vec::new(), Vec::new(), Vec::new());
+        let is_loose =
+            |places: &[usize]| self.loose.is_some_and(|loose| tightness(&self.points.select(places)) < loose);
         for (cluster, places) in (known..).zip(members.split_off(known)) {
             match self.owner(&places).filter(|&class| !labels.is_absent(class)) {
                 Some(class) => {
                     modes.push((class, clusters.rows.row(cluster).to_vec()));
                     members[class].extend(places);
                 }
+                None if is_loose(&places) => mixed.extend(places),
                 None => new.push((places.len(), clusters.rows.row(cluster).to_vec())),
             }
         }
         // Where the clusters have caught most of what is new, the rest is their fringe.
         let strangers = self.strangers(&members, labels);
         if strangers.len() > new.iter().map(|cluster| cluster.0).sum() {
-            let centre = |group: &[usize]| centroids(points, group.iter().map(|&place| (self.rows[place], 0)), 1);
-            new.extend(self.groups(&strangers)?.iter().map(|group| (group.len(), centre(group).values)));
+            mixed.extend(strangers);
+        }
+        if !mixed.is_empty() {
+            let centre = |group: &[usize]| centroids(points, group.iter().map(|&i| (self.rows[mixed[i]], 0)), 1);
+            new.extend(groups(&self.points.select(&mixed))?.iter().map(|group| (group.len(), centre(group).values)));
         }
         new.sort_by_key(|cluster| Reverse(cluster.0));
         new.truncate(most - known);
@@ -141,17 +153,6 @@ impl Familiarity {
         // If they are most of a class, its labels are no fair draw.
         let is_fair = |class: usize| 2 * counts[class] < self.step * members[class].len() + labelled[class].len();
         found.into_iter().map(|i| judged[i]).filter(|&(_, class)| is_fair(class)).map(|found| found.0).collect()
-    }
-
-    /// The groups that some rows form among themselves.
-    fn groups(&self, places: &[usize]) -> Result<Vec<Vec<usize>>> {
-        let points = self.points.select(places);
-        let tree = Tree::build(&points, &Device::Cpu)?;
-        let neighbours = nearest_neighbours(&points, modularity::asked(places.len()), &Device::Cpu)?;
-        let count = modularity::by_neighbours(&tree, &neighbours, 1, places.len()).classes.round() as usize;
-        let mut groups = vec![Vec::new(); count];
-        tree.cut(count).into_iter().zip(places).for_each(|(group, &place)| groups[group].push(place));
-        Ok(groups)
     }
 }
 

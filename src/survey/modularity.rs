@@ -1,7 +1,12 @@
 //! The class count that the rows suggest by themselves: where cutting their tree keeps most neighbours together.
 
+use anyhow::Result;
+use candle_core::Device;
+
 use super::Count;
+use crate::cluster::neighbours::squared_length;
 use crate::cluster::ward::Tree;
+use crate::cluster::{Rows, nearest_neighbours};
 
 /// The cuts that are tried are this much apart.
 const STEP: f64 = 1.1;
@@ -36,4 +41,19 @@ pub fn by_neighbours(tree: &Tree, neighbours: &[Vec<usize>], fewest: usize, most
     let total: f64 = scores.iter().map(|&(_, score)| weight(score)).sum();
     let classes = scores.iter().map(|&(log, score)| log * weight(score) / total).sum::<f64>().exp();
     Count { classes, low: classes / DOUBT, high: classes * DOUBT }
+}
+
+/// The groups that a few thousand points or fewer form among themselves.
+pub fn groups(points: &Rows) -> Result<Vec<Vec<usize>>> {
+    let (tree, rows) = (Tree::build(points, &Device::Cpu)?, points.len());
+    let count = by_neighbours(&tree, &nearest_neighbours(points, asked(rows), &Device::Cpu)?, 1, rows).classes;
+    let mut groups = vec![Vec::new(); count.round() as usize];
+    tree.cut(groups.len()).into_iter().enumerate().for_each(|(row, group)| groups[group].push(row));
+    Ok(groups)
+}
+
+/// The mean cosine between two of some points of length 1.
+pub fn tightness(points: &Rows) -> f32 {
+    let (count, length) = (points.len() as f32, squared_length(&points.mean()));
+    if points.len() < 2 { 1.0 } else { (count * length - 1.0) / (count - 1.0) }
 }
