@@ -118,7 +118,8 @@ impl Forecast<'_> {
         }
         let which = |rows: usize| if rows < all { format!("a sample of {rows}") } else { "all".into() };
         match &plan.training {
-            None => say(format!("no training{}", if known == 0 { ", since nothing is labelled" } else { "" })),
+            None if known == 0 => say("no training, since nothing is labelled".into()),
+            None => say("no training".into()),
             Some(Training { method, rows, shared, .. }) => {
                 say(format!("{} on {} {noun}: {} epochs", spelling(method), which(*rows), shared.schedule.epochs));
                 if let bank @ 1.. = self.cost().bank {

@@ -17,6 +17,9 @@ use crate::vit::Architecture;
 const BANK_SHARE: f64 = 0.8;
 /// The most images that a GPU trains on by default. Every C2P compares each pair of them.
 const MOST_ON_GPU: usize = 50_000;
+/// Classes with several labels. With fewer, no trial can judge training, or an adapter loses as often as it gains.
+const FEWEST_FOR_TRIAL: usize = 2;
+const FEWEST_FOR_ADAPTER: usize = 20;
 
 /// What the rows are.
 #[derive(Clone, Copy)]
@@ -93,8 +96,7 @@ impl Settings {
 
     /// Settles the rest, but for the class count and the bits of a GPU's bank.
     pub(crate) fn resolve(&mut self, labels: &Labels, shape: Shape, on_cpu: bool) -> Result<Plan> {
-        if labels.known == 0 {
-            // Every method learns what a class is from the labels.
+        if labels.known == 0 || self.is_training_idle(labels, shape) {
             self.finetune.method = MethodName::None;
         }
         let (trains, guided) = (self.finetune.method != MethodName::None, ClusterMethod::By(Clusterer::Guided));
@@ -122,6 +124,16 @@ impl Settings {
             is_rehearsed && (method == guided || training.as_ref().is_some_and(|training| training.trial));
         let grouping = Grouping { seed: self.seed, method, classes: recut, rows, is_rehearsed, is_regrouped };
         Ok(Plan { classes, estimator: self.survey.count, absent, drawn, training, grouping })
+    }
+
+    /// Whether training was left to newkind, and the labels are too few for it to gain.
+    fn is_training_idle(&self, labels: &Labels, shape: Shape) -> bool {
+        let (finetune, schedule) = (&self.finetune, &self.finetune.schedule);
+        let is_left = finetune.method == MethodName::default()
+            && (finetune.trial, schedule.epochs, schedule.lr) == Default::default()
+            && self.cluster.method != Auto::Is(ClusterMethod::Prototypes);
+        let fewest = if matches!(shape, Shape::Embeddings) { FEWEST_FOR_ADAPTER } else { FEWEST_FOR_TRIAL };
+        is_left && labels.by_class().iter().filter(|rows| rows.len() > 1).count() < fewest
     }
 
     fn training(
