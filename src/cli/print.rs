@@ -47,6 +47,13 @@ fn found(found: &Found) -> String {
     )
 }
 
+fn accuracy(found: &Found) -> String {
+    match found.estimated_accuracy_low.zip(found.estimated_accuracy_high) {
+        Some((low, high)) => format!("judged without a truth, {:.0}% to {:.0}% are right", 100.0 * low, 100.0 * high),
+        None => "cannot tell how many are right without a truth".into(),
+    }
+}
+
 /// None if nothing changed.
 fn changes(Changes { appeared, split, merged, vanished }: &Changes) -> Option<String> {
     let all = (appeared.iter().map(|name| format!("{name} appeared")))
@@ -93,8 +100,7 @@ pub fn summary(summary: &Summary) -> String {
     lines.extend(summary.found.as_ref().map(found));
     lines.extend(summary.changes.as_ref().and_then(changes));
     if let Some(metrics) = &summary.metrics {
-        let estimate = metrics.found.estimated_accuracy;
-        lines.extend(estimate.map(|share| format!("judged without a truth, about {:.0}% are right", 100.0 * share)));
+        lines.push(accuracy(&metrics.found));
         lines.push(scores(&metrics.scores));
         lines.extend(
             metrics.test.as_ref().map(|test| format!("on {} test rows: {}", test.rows_scored, scores(&test.scores))),

@@ -68,6 +68,7 @@ pub struct Categories {
     calibration: Option<Calibration>,
     /// The mean calibrated confidence of the unlabelled rows.
     estimated_accuracy: Option<f64>,
+    accuracy_range: Option<[f64; 2]>,
 }
 
 /// How many categories there are of each kind, and how many unlabelled rows they got.
@@ -85,6 +86,10 @@ pub struct Found {
     pub rows_new: usize,
     /// The share of the unlabelled rows that is likely to be right, judged without any truth.
     pub estimated_accuracy: Option<f64>,
+    /// The least of a range that holds the true share about four times in five.
+    pub estimated_accuracy_low: Option<f64>,
+    /// The most.
+    pub estimated_accuracy_high: Option<f64>,
     /// If it did not pass, nothing was trained.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub trial: Option<Trial>,
@@ -114,6 +119,7 @@ impl Categories {
             categories: name(names, labels, &prototypes.main(), choices),
             modes: prototypes.modes.clone(),
             estimated_accuracy: calibration.as_ref().map(mean_confidence),
+            accuracy_range: calibration.as_ref().map(|own| own.range(mean_confidence(own), free.len())),
             calibration,
         }
     }
@@ -142,6 +148,8 @@ impl Categories {
             rows_named: of_kind(CategoryKind::Known).sum(),
             rows_new: of_kind(CategoryKind::New).sum(),
             estimated_accuracy: self.estimated_accuracy,
+            estimated_accuracy_low: self.accuracy_range.map(|[low, _]| low),
+            estimated_accuracy_high: self.accuracy_range.map(|[_, high]| high),
             trial,
         }
     }

@@ -19,6 +19,7 @@ use crate::discover::{Classifier, Points, under};
 use crate::report::{self, Findings, THUMBNAIL};
 use crate::store::tables::{self, Embeddings};
 use crate::store::{Area, Digest, Ingredients, Series, read_json};
+use crate::survey::Count;
 use crate::tokens::{Feed, Pace, Tools};
 
 #[derive(Serialize)]
@@ -31,6 +32,8 @@ pub struct Report<'a> {
     pub title: String,
     #[serde(rename = "split.protocol")]
     pub protocol: Protocol,
+    #[serde(rename = "the estimate of the class count")]
+    pub estimate: Option<Count>,
 }
 
 impl Inputs for Report<'_> {
@@ -64,6 +67,7 @@ impl Inputs for Report<'_> {
             "title": self.title,
             "noun": dataset.kind.noun(),
             "split": self.protocol,
+            "count": self.estimate.map(|count| [count.low, count.high]),
             "categories": categories.categories,
             "ids": ids.iter().collect::<Vec<_>>(),
             "assigned": assigned,

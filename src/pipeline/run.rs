@@ -233,7 +233,16 @@ impl Run {
             (Stage::Evaluate, _) => task(stage, Evaluate { source, earlier, answers: &self.answers }),
             (Stage::Report, _) => {
                 let title = settings.source.path.file_name().unwrap_or_default().to_string_lossy().into();
-                task(stage, Report { source, earlier, title, protocol: settings.split.protocol })
+                task(
+                    stage,
+                    Report {
+                        source,
+                        earlier,
+                        title,
+                        protocol: settings.split.protocol,
+                        estimate: self.estimate(state),
+                    },
+                )
             }
         })
     }

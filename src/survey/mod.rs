@@ -32,6 +32,12 @@ const SMALLEST_MEAN_SIZE: usize = 3;
 /// The rows by themselves say as much about the count as this many labels do, beyond the first of each class.
 const LABELS_WORTH: f64 = 48.0;
 
+/// From 0 to 1, how far rehearsals with these labels can be trusted.
+fn trust(labels: &Labels) -> f64 {
+    let spare = labels.labelled().count().saturating_sub(labels.known) as f64;
+    spare / (spare + LABELS_WORTH)
+}
+
 pub struct Survey {
     /// Without the absent classes, of which there are `absent`.
     points: Rows,
@@ -80,9 +86,7 @@ impl Survey {
         let guide = Guide::among(nearest(smoothing), &points, labels, &self.device)?;
         let mut count = modularity::by_neighbours(&guide.tree, &nearest(asked), fewest, most);
         if let Some(rehearsals) = &self.rehearsals {
-            let spare = labels.labelled().count().saturating_sub(labels.known) as f64;
-            count =
-                count.towards(count::held_out(&guide.tree, labels, rehearsals, most), spare / (spare + LABELS_WORTH));
+            count = count.towards(count::held_out(&guide.tree, labels, rehearsals, most), trust(labels));
         }
         let clusters = (count.classes.round() as usize).clamp(fewest, most.max(fewest));
         let mut categories = clusters;

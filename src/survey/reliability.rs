@@ -5,7 +5,7 @@
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use super::{HIDE_ONE_IN, Rehearsal, labelled_share};
+use super::{HIDE_ONE_IN, Rehearsal, labelled_share, trust};
 use crate::cluster::{Choice, Labels, Table, best_matching, centroids, nearest_prototypes};
 
 const KNOTS: usize = 101;
@@ -13,6 +13,13 @@ const KNOTS: usize = 101;
 const SURE_SHARE: f64 = 0.6;
 /// A class is matched by the very rows that are scored, so a smaller lead than this over its next cluster is luck.
 const SURE_LEAD: f64 = 2.0;
+/// With next to no labels, the rehearsals come out better than the run by this share.
+const MOST_DISCOUNT: f64 = 0.12;
+/// The accuracy that a few classes' estimate is drawn towards, as if so many more classes had shown it.
+const USUAL_ACCURACY: f64 = 0.78;
+const USUAL_CLASSES: f64 = 3.0;
+/// Half of a range's width: at least, and more over the root of the number of known classes.
+const DOUBT: [f64; 2] = [0.04, 0.13];
 
 /// A hidden label's fate in a rehearsal.
 struct Case {
@@ -59,6 +66,12 @@ impl Curve {
 pub struct Reliability {
     known: Curve,
     new: Curve,
+    /// How many known classes it rests on. Files of format 1 have neither of these.
+    #[serde(default)]
+    classes: usize,
+    /// The share of a chance that is taken off, since the rehearsals score the very labels that set their count.
+    #[serde(default)]
+    discount: f64,
 }
 
 impl Reliability {
@@ -109,13 +122,13 @@ impl Reliability {
             let slope = curve.slope.max(0.1);
             Curve { intercept: curve.intercept - (slope - curve.slope) / 2.0, slope }
         });
-        Ok(Self { known, new })
+        Ok(Self { known, new, classes: labels.known, discount: MOST_DISCOUNT * (1.0 - trust(labels)) })
     }
 
     /// With `lift` added to the log odds.
     pub fn lifted(self, lift: f64) -> Self {
         let [known, new] = [self.known, self.new].map(|curve| Curve { intercept: curve.intercept + lift, ..curve });
-        Self { known, new }
+        Self { known, new, ..self }
     }
 }
 
@@ -153,7 +166,16 @@ impl Calibration {
 
     /// The curves are by a row's true kind, which its category does not tell: known categories take in new rows.
     pub fn confidence(&self, margin: f32) -> f32 {
-        let (Reliability { known, new }, rank) = (self.reliability, self.margins.of(margin));
-        (self.share_new * new.at(rank) + (1.0 - self.share_new) * known.at(rank)) as f32
+        let (Reliability { known, new, discount, .. }, rank) = (self.reliability, self.margins.of(margin));
+        ((1.0 - discount) * (self.share_new * new.at(rank) + (1.0 - self.share_new) * known.at(rank))) as f32
+    }
+
+    /// Around the `estimate` for so many `rows`, a range that holds their accuracy about four times in five.
+    pub fn range(&self, estimate: f64, rows: usize) -> [f64; 2] {
+        let classes = self.reliability.classes as f64;
+        let centre = (classes * estimate + USUAL_CLASSES * USUAL_ACCURACY) / (classes + USUAL_CLASSES);
+        let by_chance = 1.28 * (centre * (1.0 - centre) / rows as f64).sqrt();
+        let doubt = (DOUBT[0] + DOUBT[1] / classes.sqrt()).hypot(by_chance);
+        [(centre - doubt).clamp(0.0, estimate), (centre + doubt).clamp(estimate, 1.0)]
     }
 }

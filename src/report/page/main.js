@@ -22,10 +22,10 @@ const SCORES = {
 for (const [key, name] of Object.entries(SCORES).filter(([key]) => metrics[key] !== null)) {
   byId("scores").append(div("faint", element("b", {}, (100 * metrics[key]).toFixed(1)), name));
 }
-if (metrics.estimated_accuracy !== null) {
-  const percent = `${Math.round(100 * metrics.estimated_accuracy)}%`;
-  byId("scores").append(div("faint", element("b", {}, percent), "Likely right"));
-}
+const likely = [metrics.estimated_accuracy_low, metrics.estimated_accuracy_high];
+const range = likely.includes(null) ? "Cannot tell" : `${likely.map((share) => Math.round(100 * share)).join(" to ")}%`;
+byId("scores").append(div("faint", element("b", {}, range), "Likely right"));
+if (data.count) byId("scores").append(div("faint", element("b", {}, data.count.join(" to ")), "Likely classes"));
 
 if (ofKind("new")) {
   section(
