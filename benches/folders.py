@@ -157,14 +157,19 @@ def withheld(scratch: Scratch, table: Path, seed: int) -> Figures:
     is_later = (folder.truth == folder.truth.max()) | ((folder.label < 0) & (np.arange(len(folder.id)) % 4 == 0))
     early, later = folder.take(np.flatnonzero(~is_later)), folder.take(np.flatnonzero(is_later))
     scratch.run(early)
-    scratch.call("predict", scratch.path / "out", later.write(scratch.path / "later.parquet"), "--out", out)
     is_unseen = later.truth == folder.truth.max()
+
+    def warns(rows: Folder) -> float:
+        said = scratch.call("predict", scratch.path / "out", rows.write(scratch.path / "later.parquet"), "--out", out)
+        return 100 * bool(said.get("unseen_groups"))
+
+    figures = {"False alarms, %": warns(later.take(np.flatnonzero(~is_unseen))), "Group noticed, %": warns(later)}
 
     def area(familiarity: Matrix) -> float:
         return float(100 * (rankdata(-familiarity)[is_unseen].mean() - (is_unseen.sum() + 1) / 2) / (~is_unseen).sum())
 
     nearest = (later.x @ early.x[early.label >= 0].T).max(1)
-    return {"ROC area of confidence": area(columns(out)["confidence"]), "Of the nearest label": area(nearest)}
+    return figures | {"ROC area of confidence": area(columns(out)["confidence"]), "Of the nearest label": area(nearest)}
 
 
 def print_means(heading: str, groups: dict[str, list[Figures]]) -> None:

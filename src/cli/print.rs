@@ -154,11 +154,16 @@ pub fn freed(freed: &Freed) -> String {
 }
 
 pub fn predicted(predicted: &Predicted) -> String {
-    let Predicted { out, rows, rows_new, outliers, skipped } = predicted;
+    let Predicted { out, rows, rows_new, outliers, unseen_groups, skipped } = predicted;
     let mut lines = vec![format!(
         "{rows} rows are in {}: {rows_new} in new categories, and {outliers} unlike any category",
         out.display()
     )];
+    if !unseen_groups.is_empty() {
+        lines.push("some rows form a group that the run did not have; add them to its source and run it again:".into());
+        let line = |ids: &Vec<String>| format!("  {} or more, such as {}", ids.len(), ids[..3].join(", "));
+        lines.extend(unseen_groups.iter().take(MOST_SHOWN).map(line));
+    }
     if !skipped.is_empty() {
         lines.push(format!("skipped {}, which --json lists:", skipped.len()));
         lines.extend(skipped.iter().take(MOST_SHOWN).map(|(id, reason)| format!("  {id}: {reason}")));

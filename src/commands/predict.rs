@@ -39,7 +39,16 @@ const RECEIPT: &str = "newkind predict";
 struct Receipt {
     /// Of the run's model and the source.
     of: Digest,
+    #[serde(flatten)]
+    remarks: Remarks,
+}
+
+/// As in [`Predicted`].
+#[derive(Clone, Default, Serialize, serde::Deserialize)]
+struct Remarks {
     skipped: Vec<(String, String)>,
+    #[serde(default)]
+    unseen_groups: Vec<Vec<String>>,
 }
 
 /// What [`predict`] wrote.
@@ -53,6 +62,8 @@ pub struct Predicted {
     pub rows_new: usize,
     /// How many are unlike every category.
     pub outliers: usize,
+    /// Some ids from each group of like rows that the run has no category for.
+    pub unseen_groups: Vec<Vec<String>>,
     /// The id of each row that could not be read, and why.
     pub skipped: Vec<(String, String)>,
 }
@@ -105,7 +116,7 @@ pub fn predict_share(
     };
     let tools = Tools { machine, cache, cache_size: ByteSize(u64::MAX), reporter };
     let classify = |rows: &[usize]| classify(run, &dataset, rows, &tools).map_err(Engine::advise);
-    let (table, skipped) = match share {
+    let (table, remarks) = match share {
         Share::Whole => {
             let classified = classify(&dataset.all_rows())?;
             dataset.remaining(&classified.failed)?;
@@ -118,12 +129,13 @@ pub fn predict_share(
         Share::Merge(count) => merge(&dataset, of, count, file_of)?,
     };
     let columns = table.schema_ref().fields().iter().map(|field| field.name().as_str()).zip(table.columns().to_vec());
-    let receipt = serde_json::to_string(&Receipt { of, skipped: skipped.clone() })?;
+    let receipt = serde_json::to_string(&Receipt { of, remarks: remarks.clone() })?;
     // The work may have taken hours.
     check_replaceable(&target)?;
     write_sealed_table(&target, columns.collect(), &[(RECEIPT, receipt)])?;
     let [rows_new, outliers] = ["is_new", "is_outlier"].map(|name| table[name].as_boolean().true_count());
-    Ok(Predicted { out: target, rows: table.num_rows(), rows_new, outliers, skipped })
+    let Remarks { skipped, unseen_groups } = remarks;
+    Ok(Predicted { out: target, rows: table.num_rows(), rows_new, outliers, unseen_groups, skipped })
 }
 
 fn check_replaceable(table: &Path) -> Result<()> {
@@ -135,19 +147,22 @@ fn check_replaceable(table: &Path) -> Result<()> {
     Ok(())
 }
 
-/// The predictions, and the id of each row that could not be read with the reason.
-type Table = (RecordBatch, Vec<(String, String)>);
+type Table = (RecordBatch, Remarks);
 
-fn tabulate(dataset: &Dataset, Classified { rows, assignments, failed, categories }: Classified) -> Result<Table> {
+fn tabulate(
+    dataset: &Dataset,
+    Classified { rows, assignments, failed, categories, unseen }: Classified,
+) -> Result<Table> {
     let columns = [vec![("id", tables::take(&dataset.ids, &rows)?)], assigned(&categories, &assignments)].concat();
     let table = RecordBatch::try_from_iter(columns)?;
     let mut skipped: Vec<_> = failed.into_iter().map(|(row, reason)| (dataset.id(row), reason)).collect();
     skipped.sort();
-    Ok((table, skipped))
+    let ids = |rows: Vec<usize>| rows.into_iter().map(|row| dataset.id(row)).collect();
+    Ok((table, Remarks { skipped, unseen_groups: unseen.into_iter().map(ids).collect() }))
 }
 
 fn merge(dataset: &Dataset, of: Digest, count: usize, file_of: impl Fn(Shard) -> PathBuf) -> Result<Table> {
-    let (mut parts, mut skipped) = (Vec::new(), Vec::new());
+    let (mut parts, Remarks { mut skipped, mut unseen_groups }) = (Vec::new(), Remarks::default());
     for shard in Shard::all(count) {
         let (file, again) = (file_of(shard), format!("run it with --shard {shard}"));
         ensure!(file.exists(), "shard {shard} is missing; {again}");
@@ -155,7 +170,8 @@ fn merge(dataset: &Dataset, of: Digest, count: usize, file_of: impl Fn(Shard) ->
         let receipt: Receipt = serde_json::from_str(&tables::note(&file, RECEIPT).unwrap_or_default())?;
         ensure!(receipt.of == of, "shard {shard} is of another run or source; {again}");
         parts.push(tables::read(&file, &[&[]])?);
-        skipped.extend(receipt.skipped);
+        skipped.extend(receipt.remarks.skipped);
+        unseen_groups.extend(receipt.remarks.unseen_groups);
     }
     let table =
         arrow_select::concat::concat_batches(parts.first().context("there are no shards")?.schema_ref(), &parts)?;
@@ -165,5 +181,5 @@ fn merge(dataset: &Dataset, of: Digest, count: usize, file_of: impl Fn(Shard) ->
     let is_once = found.len() + skipped.len() == expected.len() && expected.iter().flatten().all(|id| ids.remove(id));
     ensure!(is_once, "the shards do not hold each row once; run them again");
     skipped.sort();
-    Ok((table, skipped))
+    Ok((table, Remarks { skipped, unseen_groups }))
 }

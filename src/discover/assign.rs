@@ -4,6 +4,7 @@ use anyhow::{Result, ensure};
 
 use super::bulk::Bulk;
 use super::clusters::Clusters;
+use super::unseen::unseen_groups;
 use super::{Assignment, Categories, Points};
 use crate::cluster::{Labels, Metric, Prototypes, Rows};
 use crate::dataset::Kind;
@@ -36,6 +37,15 @@ impl Classifier {
         self.adapter.as_ref().or(self.metric.as_ref()).map_or(self.prototypes.rows.width, |first| first.mean.len())
     }
 
+    fn measured(&self, points: Rows) -> Rows {
+        under(self.metric.as_ref(), under(self.adapter.as_ref(), points))
+    }
+
+    /// The places of each group, among a few thousand `points` at most, that is none of the categories.
+    pub fn unseen(&self, points: Rows) -> Result<Vec<Vec<usize>>> {
+        if points.is_empty() { Ok(Vec::new()) } else { unseen_groups(&self.measured(points), &self.prototypes.rows) }
+    }
+
     pub fn assign(&self, points: Rows) -> Result<impl Iterator<Item = Assignment>> {
         let (width, own) = (points.width, self.width());
         ensure!(
@@ -44,8 +54,7 @@ impl Classifier {
         );
         let likeness = |point| self.categories.bulk.as_ref().map_or(0.0, |bulk| bulk.likeness(point));
         let likeness = Vec::from_iter(points.iter().map(likeness));
-        let points = under(self.metric.as_ref(), under(self.adapter.as_ref(), points));
-        let choices = self.prototypes.choose(&points, &[], |_| None);
+        let choices = self.prototypes.choose(&self.measured(points), &[], |_| None);
         Ok(choices.into_iter().zip(likeness).map(|(choice, likeness)| self.categories.assignment(choice, likeness)))
     }
 }

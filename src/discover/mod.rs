@@ -10,6 +10,7 @@ mod sample;
 pub mod survey;
 mod train;
 mod trial;
+mod unseen;
 
 pub use assign::{Assigning, Classifier, under};
 pub use categories::{Assignment, Categories, Category, CategoryKind, Found};

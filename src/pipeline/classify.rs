@@ -5,6 +5,7 @@ use std::path::Path;
 use anyhow::{Result, bail};
 
 use super::files::{INPUT, Input, read_classifier};
+use crate::cluster::Rows;
 use crate::config::Patches;
 use crate::dataset::{Dataset, Failures, Kind};
 use crate::discover::{Assignment, Category};
@@ -12,18 +13,27 @@ use crate::store::read_json;
 use crate::tokens::{Features, Images, Pretrained, Tools};
 use crate::vit::Checkpoint;
 
+/// About the most rows that are searched for groups that the run did not have.
+const MOST_SEARCHED: usize = 2000;
+
 pub struct Classified {
     /// The rows that could be read, and where each went.
     pub rows: Vec<usize>,
     pub assignments: Vec<Assignment>,
     pub failed: Failures,
     pub categories: Vec<Category>,
+    /// Some rows of each group that is none of those.
+    pub unseen: Vec<Vec<usize>>,
 }
 
 /// With the model in the output folder `run`. `rows` ascend.
 pub fn classify(run: &Path, dataset: &Dataset, rows: &[usize], tools: &Tools) -> Result<Classified> {
     let (classifier, mut readable, mut assignments) = (read_classifier(run)?, Vec::new(), Vec::new());
-    let assign = |rows: &[usize], points| {
+    let (step, mut sample) =
+        (rows.len().div_ceil(MOST_SEARCHED).max(1), Rows { values: Vec::new(), width: classifier.width() });
+    let assign = |rows: &[usize], points: Rows| {
+        let places = (readable.len()..).zip(points.iter());
+        sample.values.extend(places.filter(|(place, _)| place % step == 0).flat_map(|(_, point)| point));
         readable.extend(rows);
         classifier.assign(points).map(|found| assignments.extend(found))
     };
@@ -39,5 +49,7 @@ pub fn classify(run: &Path, dataset: &Dataset, rows: &[usize], tools: &Tools) ->
             bail!("the source holds {}, and the run in {} was not made from those", given.noun(), run.display())
         }
     };
-    Ok(Classified { rows: readable, assignments, failed, categories: classifier.categories.categories })
+    let rows_of = |group: Vec<usize>| group.into_iter().map(|place| readable[place * step]).collect();
+    let unseen = classifier.unseen(sample)?.into_iter().map(rows_of).collect();
+    Ok(Classified { rows: readable, assignments, failed, unseen, categories: classifier.categories.categories })
 }

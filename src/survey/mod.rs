@@ -7,7 +7,7 @@ mod absent;
 mod count;
 mod familiarity;
 mod half;
-mod modularity;
+pub mod modularity;
 mod published;
 mod rehearsal;
 mod reliability;
