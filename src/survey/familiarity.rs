@@ -53,7 +53,7 @@ fn discoveries(ranks: &[f32]) -> Vec<usize> {
 impl Familiarity {
     /// `read` gives some rows' pretrained embeddings, and `labels` are a person's. None if they are too few.
     pub fn new(read: impl Fn(&[usize]) -> Result<Rows>, labels: &Labels) -> Result<Option<Self>> {
-        let step = labels.labelled().count().div_ceil(MOST_LABELLED.max(20 * labels.known));
+        let step = labels.labelled().count().div_ceil(MOST_LABELLED.max(20 * labels.known)).max(1);
         let thinned = |rows: Vec<usize>| Vec::from_iter(rows.into_iter().step_by(step));
         let by_class = Vec::from_iter(labels.by_class().into_iter().map(thinned));
         let takes_part = Vec::from_iter(by_class.iter().map(|rows| rows.len() > NEAREST));
