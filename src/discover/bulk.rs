@@ -51,8 +51,9 @@ impl Bulk {
         Ok(((far as f32 <= MOST_FAR * order.len() as f32).then_some(bulk), likeness))
     }
 
+    /// A logarithm, so that it has room below even in a set whose images share little.
     pub fn likeness(&self, point: &[f32]) -> f32 {
-        self.mean.iter().zip(point).map(|(mean, value)| mean * value).sum()
+        self.mean.iter().zip(point).map(|(mean, value)| mean * value).sum::<f32>().max(1e-6).ln()
     }
 
     pub fn is_far(&self, likeness: f32, category: usize) -> bool {
