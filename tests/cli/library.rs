@@ -52,6 +52,8 @@ fn fit_and_predict_equal_the_command_bit_for_bit() {
         "classes=6 finetune.method=none cluster.method=kmeans seed=3",
     ] {
         let overrides = || overrides.split(' ').chain(["device=cpu"]);
+        // New categories would keep the numbers of an earlier run.
+        let _ = std::fs::remove_dir_all(project.path("out"));
         let said = project.json(&format!(
             "cluster rows.parquet --out out{}",
             String::from_iter(overrides().flat_map(|one| [" --set ", one]))
@@ -136,8 +138,14 @@ fn a_reporter_stops_a_fit() {
         }
     }
     let ((embeddings, labels, _), reporter) = (fitted(60), Arc::new(Impatient(0.into())));
-    let error =
-        Discovery::new().set("device=cpu").unwrap().reporter(reporter.clone()).fit(&embeddings, &labels).unwrap_err();
+    let error = Discovery::new()
+        .set("device=cpu")
+        .unwrap()
+        .set("finetune.trial=true")
+        .unwrap()
+        .reporter(reporter.clone())
+        .fit(&embeddings, &labels)
+        .unwrap_err();
     assert_eq!((error.kind(), reporter.0.load(Ordering::Relaxed)), (ErrorKind::Stopped, 4));
 }
 
@@ -160,4 +168,20 @@ fn embed_and_a_run_give_the_commands_results() {
 
     Run::open(settings, project.path("again"), cache, Arc::new(Silent)).unwrap().execute(Stage::Evaluate, &[]).unwrap();
     assert_eq!(project.results("again"), project.results("out"));
+}
+
+#[test]
+fn names_and_the_order_of_rows_change_no_partition() {
+    let (values, labels) = blobs(600);
+    let reversed = Vec::from_iter(values.chunks(WIDTH).rev().flatten().copied());
+    let renamed = Vec::from_iter(labels.iter().rev().map(|label| Some(label.as_ref()?.replace('0', "7"))));
+    for settings in ["seed=0", "finetune.epochs=2 finetune.images=300 cluster.rows=400"] {
+        let discovery = settings.split(' ').chain(["device=cpu"]).try_fold(Discovery::new(), Discovery::set).unwrap();
+        let fit = |values: &[f32], labels| {
+            let model = discovery.fit(&Embeddings::new(values.into(), WIDTH).unwrap(), labels).unwrap();
+            Vec::from_iter(model.assignments().iter().map(|row| model.categories()[row.category].name.clone()))
+        };
+        let back = fit(&reversed, &renamed[..]).into_iter().rev().map(|name| name.replace("class 7", "class 0"));
+        assert_eq!(Vec::from_iter(back), fit(&values, &labels[..]), "{settings}");
+    }
 }

@@ -54,7 +54,7 @@ fn the_tables_have_the_documented_columns() {
         ("skipped", 0, "id reason"),
         ("history", 40, "phase epoch lr loss supervised energy alignment distillation consistency entropy"),
         ("embeddings", 24, "id label embedding"),
-        ("assignments", 24, "id label category is_new confidence"),
+        ("assignments", 24, "id label category is_new confidence is_outlier runner_up origin"),
         ("categories", 4, "category kind size labelled unlabelled nearest_known"),
         ("confusion", 0, "truth category count"),
         ("scored", 0, "id truth matched correct category"),

@@ -21,7 +21,8 @@ fn every_command_goes_on_with_the_run_in_a_folder() {
     assert!(fs::read_to_string(project.path("out/settings.toml")).unwrap().contains("images = 25"));
     assert_fails(&mut project.command("run out --set finetune.lr=1e30"), &["not finite"]);
     assert_eq!(project.outcomes("run out"), ALL_FRESH);
-    assert_eq!(project.outcomes("run out --out copy"), "cached cached cached cached cached");
+    // A new folder numbers the categories afresh, which the later stages read.
+    assert_eq!(project.outcomes("cluster out --out copy"), "cached cached cached");
 
     let edited = fs::read_to_string(project.path("out/settings.toml")).unwrap().replace("classes = 5", "classes = 4");
     project.write("out/settings.toml", edited);
@@ -54,4 +55,26 @@ fn an_image_that_has_changed_is_not_exported_under_its_old_category() {
         assert_fails(&mut project.command(&format!("export out --folder after {how}")), &["changed", "blue-1.png"]);
         assert!(!project.path("after").exists());
     }
+}
+
+#[test]
+fn new_categories_keep_their_numbers_as_photos_are_added() {
+    let project = Project::with_photos(6);
+    let name_of = |id: &str| {
+        let place = project.column("out/assignments.parquet", "id").iter().position(|own| own.contains(id)).unwrap();
+        project.column("out/assignments.parquet", "category").swap_remove(place)
+    };
+    project.write("photos/blue.png", photo(2, 50));
+    assert!(project.json("run tiny.toml --out out")["changes"].is_null());
+    assert_eq!(["blue", "yellow"].map(name_of), ["new-001", "new-002"]);
+
+    // Yellow outgrows blue, and purple outgrows both.
+    (0..3).for_each(|i| project.write(&format!("photos/yellow-{i}.png"), photo(3, 50 + i)));
+    (0..12).for_each(|i| project.write(&format!("photos/purple-{i}.png"), photo(4, i)));
+    assert_eq!(project.json("run out --set classes=5")["changes"]["appeared"], serde_json::json!(["new-003"]));
+    assert_eq!(["blue", "yellow", "purple"].map(name_of), ["new-001", "new-002", "new-003"]);
+    assert_eq!(project.outcomes("run out"), ALL_FRESH);
+    project.json("predict out photos");
+    let categories = ["predictions.parquet", "out/assignments.parquet"].map(|table| project.column(table, "category"));
+    assert_eq!(categories[0], categories[1]);
 }

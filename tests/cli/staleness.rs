@@ -49,10 +49,16 @@ fn leaves(name: &str, value: Value) -> Vec<(String, Value)> {
 
 #[track_caller]
 fn assert_warm_is_cold(project: &Project, arguments: &str) {
+    // Both follow the same earlier run, for the numbers of their new categories.
+    for file in
+        walkdir::WalkDir::new(project.path("warm")).into_iter().flatten().filter(|file| file.file_type().is_file())
+    {
+        project.write(&format!("cold/out/{}", file.relative_path().display()), fs::read(file.path()).unwrap());
+    }
     project.json(&format!("run {arguments} --out warm"));
-    succeed(
-        project.command(&format!("run {arguments} --out cold/out")).env("NEWKIND_CACHE", project.path("cold/cache")),
-    );
+    let all = ["extract", "finetune", "cluster", "evaluate", "report"].map(|stage| format!("--force={stage}"));
+    let mut cold = project.command(&format!("run {arguments} --out cold/out"));
+    succeed(cold.args(all).env("NEWKIND_CACHE", project.path("cold/cache")));
     assert_eq!(project.results("warm"), project.results("cold/out"), "{arguments}");
     fs::remove_dir_all(project.path("cold")).unwrap();
 }

@@ -1,7 +1,7 @@
 use crate::project::{CLASSES, Project, photo};
 
 /// Training that ruins the features.
-const RUINOUS: &str = "--set finetune.lr=50 --set cure.entropy_weight=0 --set cure.energy_weight=0 --set cure.c2p_every=99 \
+const RUINOUS: &str = "--set finetune.lr=100 --set cure.entropy_weight=0 --set cure.energy_weight=0 --set cure.c2p_every=99 \
                        --set cure.consistency_weight=1000";
 
 #[test]
