@@ -87,7 +87,7 @@ impl Assigning<'_> {
         self.labels = self.labels.within(self.classes);
         let mut clusters = Clusters::find(&self)?;
         let choices = clusters.settle(self.points, &self.labels)?;
-        let Clusters { metric, prototypes, .. } = { clusters };
+        let Clusters { metric, prototypes, share_new, .. } = { clusters };
         // The rehearsals do not train. An adapter gains less than its trial, with half of the labels, would suggest.
         let lift = self.trial.map_or(0.0, Trial::lift) * if self.kind == Kind::Images { 1.0 } else { 0.5 };
         let reliability = if self.plan.is_rehearsed { reliability(self.classes)? } else { None };
@@ -95,7 +95,11 @@ impl Assigning<'_> {
         let is_tuned = self.kind == Kind::Images && self.trial.is_none_or(|trial| trial.passed);
         let trusted = self.labels.without(self.guesses);
         let (bulk, likeness) = Bulk::fit(if is_tuned { self.points } else { self.pretrained }, &trusted)?;
-        let reliability = reliability.map(|found| found.lifted(lift));
+        // Whatever is new and has no new category has a wrong name.
+        let free = self.labels.unlabelled();
+        let placed = free.iter().filter(|&&row| choices[row].prototype >= self.labels.known).count();
+        let missed = share_new.map_or(0.0, |share| share - placed as f64 / free.len() as f64);
+        let reliability = reliability.map(|found| found.lifted(lift).less(missed));
         let categories = Categories::new(self.names, &self.labels, &prototypes, &choices, bulk, reliability);
         let mut assignments =
             Vec::from_iter(choices.into_iter().zip(likeness).map(|(choice, own)| categories.assignment(choice, own)));

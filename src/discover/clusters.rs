@@ -22,6 +22,8 @@ pub struct Clusters {
     pub metric: Option<Metric>,
     /// With known class `i` in row `i`.
     pub prototypes: Prototypes,
+    /// Of the unlabelled rows, however they were clustered, where the labels can tell.
+    pub share_new: Option<f64>,
     /// The rows whose cluster is settled, which need not be that of their nearest prototype.
     members: HashMap<usize, usize>,
     /// The sample, if it is every row.
@@ -66,7 +68,8 @@ impl Clusters {
 
         let read = |places: &[usize]| task.pretrained.read(&Vec::from_iter(places.iter().map(|&place| rows[place])));
         let familiarity = || Familiarity::new(read, &labels.without(task.guesses).select(&rows));
-        let prototypes = match task.plan.is_regrouped.then(familiarity).transpose()?.flatten() {
+        let familiarity = task.plan.is_regrouped.then(familiarity).transpose()?.flatten();
+        let prototypes = match &familiarity {
             None => prototypes.into(),
             Some(familiarity) => {
                 let (mut found, mut clusters) = (familiarity.regroup(&points, &known, prototypes, count)?, count);
@@ -82,7 +85,13 @@ impl Clusters {
             }
         };
         let whole = (rows.len() == labels.of_row.len()).then(|| points.select(&places(&rows, rows.len())));
-        Ok(Self { metric, prototypes, members: members.collect(), whole })
+        Ok(Self {
+            metric,
+            prototypes,
+            share_new: familiarity.and_then(|own| own.share_new()),
+            members: members.collect(),
+            whole,
+        })
     }
 
     /// For every row. A labelled one keeps its class.

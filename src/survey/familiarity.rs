@@ -134,6 +134,12 @@ impl Familiarity {
         Ok(Prototypes { rows, modes })
     }
 
+    /// The share of the unlabelled rows that is of no known class. None unless the labels are dense enough to tell.
+    pub fn share_new(&self) -> Option<f64> {
+        let familiar = 2 * self.ranks.iter().filter(|rank| rank.0 > 0.5).count();
+        self.loose.map(|_| 1.0 - familiar as f64 / self.ranks.len() as f64)
+    }
+
     /// The class that some rows look like, if any.
     fn owner(&self, places: &[usize]) -> Option<usize> {
         let mut votes = vec![0; self.takes_part.len()];

@@ -19,7 +19,9 @@ const MOST_DISCOUNT: f64 = 0.12;
 const USUAL_ACCURACY: f64 = 0.78;
 const USUAL_CLASSES: f64 = 3.0;
 /// Half of a range's width: at least, and more over the root of the number of known classes.
-const DOUBT: [f64; 2] = [0.04, 0.13];
+const DOUBT: [f64; 2] = [0.04, 0.15];
+/// Rows go wrong about so many at a time.
+const TOGETHER: f64 = 3.0;
 
 /// A hidden label's fate in a rehearsal.
 struct Case {
@@ -125,6 +127,11 @@ impl Reliability {
         Ok(Self { known, new, classes: labels.known, discount: MOST_DISCOUNT * (1.0 - trust(labels)) })
     }
 
+    /// With at least this `share` of every chance taken off.
+    pub fn less(self, share: f64) -> Self {
+        Self { discount: self.discount.max(share), ..self }
+    }
+
     /// With `lift` added to the log odds.
     pub fn lifted(self, lift: f64) -> Self {
         let [known, new] = [self.known, self.new].map(|curve| Curve { intercept: curve.intercept + lift, ..curve });
@@ -174,7 +181,7 @@ impl Calibration {
     pub fn range(&self, estimate: f64, rows: usize) -> [f64; 2] {
         let classes = self.reliability.classes as f64;
         let centre = (classes * estimate + USUAL_CLASSES * USUAL_ACCURACY) / (classes + USUAL_CLASSES);
-        let by_chance = 1.28 * (centre * (1.0 - centre) / rows as f64).sqrt();
+        let by_chance = 1.28 * (TOGETHER * centre * (1.0 - centre) / rows as f64).sqrt();
         let doubt = (DOUBT[0] + DOUBT[1] / classes.sqrt()).hypot(by_chance);
         [(centre - doubt).clamp(0.0, estimate), (centre + doubt).clamp(estimate, 1.0)]
     }
