@@ -106,7 +106,9 @@ impl Familiarity {
         let (mut modes, mut new, mut mixed) = (Vec::new(), Vec::new(), Vec::new());
         let is_loose =
             |places: &[usize]| self.loose.is_some_and(|loose| tightness(&self.points.select(places)) < loose);
-        for (cluster, places) in (known..).zip(members.split_off(known)) {
+        for (cluster, places) in
+            (known..).zip(members.split_off(known)).filter(|found| self.step > 1 || !found.1.is_empty())
+        {
             match self.owner(&places).filter(|&class| !labels.is_absent(class)) {
                 Some(class) => {
                     modes.push((class, clusters.rows.row(cluster).to_vec()));

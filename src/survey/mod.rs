@@ -64,6 +64,7 @@ impl Survey {
     pub fn count(&self, estimator: Estimator) -> Result<Count> {
         let (points, labels, fewest) = (&self.points, &self.labels, self.labels.known.max(1));
         let most = (points.len() / SMALLEST_MEAN_SIZE).min(1000.max(10 * fewest)).max(fewest + 1).min(points.len());
+        let most = most.min(labels.known + labels.unlabelled().len());
         let exactly = |classes: usize| Count { classes, low: classes, high: classes };
         let Count { classes, low, high } = match (&self.rehearsals, estimator) {
             (Some(_), Estimator::Vaze) => exactly(published::vaze(points, labels, most, &self.device)?),
