@@ -46,7 +46,7 @@ def calibration_error(out: Path) -> float:
     return float(np.abs(np.bincount((10 * confidence).astype(int), confidence - correct)).sum() / len(rows))
 
 
-def measure(newkind: str, task: Task, source: Path, seed: int, overrides: list[str], absence: bool) -> dict[str, float]:
+def measure(newkind: str, task: Task, source: Path, seed: int, overrides: list[str], kind: str) -> dict[str, float]:
     with tempfile.TemporaryDirectory() as scratch:
         table, out = Path(scratch) / "task.parquet", Path(scratch) / "out"
         classes, absent = write(task, source, seed, table)
@@ -59,19 +59,15 @@ def measure(newkind: str, task: Task, source: Path, seed: int, overrides: list[s
             )
             return summary
 
-        given = run(f"classes={classes}")["metrics"]
-        if absence:
+        if kind == "absent":
+            given = run(f"classes={classes}")["metrics"]
             categories = pq.read_table(out / "categories.parquet").to_pylist()
             called = {row["category"] for row in categories if row["kind"] == "absent"}
             wrong = {"Missed": len(absent - called), "False": len(called - absent)}
             return {"All": 100 * given["all"], **wrong, "NTR": 100 * given["ntr"]}
         found = run()
         metrics, error = found["metrics"], calibration_error(out)
-        untrained = [
-            run(f"classes={classes}", "finetune.method=none", f"cluster.method={method}")["metrics"]["all"]
-            for method in ("semi-kmeans", "semi-ward", "guided")
-        ]
-        return {
+        figures = {
             "Classes": classes,
             "Found": found["estimate"]["classes"],
             "In range, %": 100 * (found["estimate"]["low"] <= classes <= found["estimate"]["high"]),
@@ -79,11 +75,13 @@ def measure(newkind: str, task: Task, source: Path, seed: int, overrides: list[s
             "All": 100 * metrics["all"],
             "Estimated": 100 * metrics["estimated_accuracy"],
             "ECE, %": 100 * error,
-            "All, count given": 100 * given["all"],
-            "Semi-k-means": 100 * untrained[0],
-            "Semi-Ward": 100 * untrained[1],
-            "Guided": 100 * untrained[2],
         }
+        if kind == "compared":
+            figures["All, count given"] = 100 * run(f"classes={classes}")["metrics"]["all"]
+            for method in ("semi-kmeans", "semi-ward", "guided"):
+                untrained = run(f"classes={classes}", "finetune.method=none", f"cluster.method={method}")
+                figures[method] = 100 * untrained["metrics"]["all"]
+        return figures
 
 
 def main() -> None:
@@ -95,11 +93,13 @@ def main() -> None:
     parser.add_argument("--suite", choices=SUITES, default="main")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2], help="each draws the task too")
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
+    parser.add_argument("--compare", action="store_true", help="also with the count given, trained and not")
     args = parser.parse_args()
+    kind = "absent" if args.suite == "absent" else "compared" if args.compare else "defaults"
     tasks = [(name, task) for name, task in SUITES[args.suite].items() if getattr(args, task.table)]
     for i, (name, task) in enumerate(tasks):
         source = getattr(args, task.table)
-        runs = [measure(args.newkind, task, source, seed, args.set, args.suite == "absent") for seed in args.seeds]
+        runs = [measure(args.newkind, task, source, seed, args.set, kind) for seed in args.seeds]
         if i == 0:
             print(f"| Task | {' | '.join(runs[0])} |\n|{'---|' * (1 + len(runs[0]))}")
         for seed, run in zip(args.seeds, runs, strict=True):
