@@ -18,6 +18,9 @@ const MOST_JUDGED: usize = 8000;
 const MOST_LABELLED: usize = 2000;
 /// A cluster of a known class's rows has a mean rank of a half, and a new class's one near 0.
 const MODE_RANK: f32 = 0.3;
+/// So has a new class that lies close to a known one. Among many classes that is the likelier reason, and so a class's
+/// modes must hold this share of the unlabelled rows.
+const LEAST_IN_MODES: f32 = 0.1;
 /// Of the rows that are called strangers, this share may be of a known class after all.
 const FALSE_DISCOVERIES: f32 = 0.2;
 
@@ -106,10 +109,14 @@ impl Familiarity {
         let (mut modes, mut new, mut mixed) = (Vec::new(), Vec::new(), Vec::new());
         let is_loose =
             |places: &[usize]| self.loose.is_some_and(|loose| tightness(&self.points.select(places)) < loose);
-        for (cluster, places) in
-            (known..).zip(members.split_off(known)).filter(|found| self.step > 1 || !found.1.is_empty())
-        {
-            match self.owner(&places).filter(|&class| !labels.is_absent(class)) {
+        let found = (known..).zip(members.split_off(known)).filter(|found| self.step > 1 || !found.1.is_empty());
+        let found = Vec::from_iter(found.map(|(cluster, places)| (cluster, self.owner(&places), places)));
+        let mut shares = vec![0.0; known];
+        for (_, owner, places) in &found {
+            owner.iter().for_each(|&class| shares[class] += places.len() as f32 / self.rows.len() as f32);
+        }
+        for (cluster, owner, places) in found {
+            match owner.filter(|&class| shares[class] >= LEAST_IN_MODES && !labels.is_absent(class)) {
                 Some(class) => {
                     modes.push((class, clusters.rows.row(cluster).to_vec()));
                     members[class].extend(places);

@@ -29,13 +29,14 @@ use crate::config::{Estimator, MOST_CLASSES};
 
 /// No count is considered whose classes would average fewer rows than this.
 const SMALLEST_MEAN_SIZE: usize = 3;
-/// The rows by themselves say as much about the count as this many labels do, beyond the first of each class.
-const LABELS_WORTH: f64 = 48.0;
+/// The rows by themselves say as much about the count as three classes with sixteen spare labels each do.
+const ROWS_WORTH: f64 = 3.0 * 3.0 * 16.0;
 
-/// From 0 to 1, how far rehearsals with these labels can be trusted.
+/// From 0 to 1, how far rehearsals with these labels can be trusted. That grows with the classes, and with the
+/// labels beyond the first of each.
 fn trust(labels: &Labels) -> f64 {
-    let spare = labels.labelled().count().saturating_sub(labels.known) as f64;
-    spare / (spare + LABELS_WORTH)
+    let evidence = (labels.known * labels.labelled().count().saturating_sub(labels.known)) as f64;
+    evidence / (evidence + ROWS_WORTH)
 }
 
 pub struct Survey {
