@@ -15,7 +15,7 @@ const WIDEST: usize = 1024;
 const DIRECTIONS: usize = 512;
 /// Added to the variances, as a multiple of their mean: always, and as well where there are no labels.
 const SHRINKAGE: [f32; 2] = [0.5, 8.0];
-/// The variation of all rows counts for as much as this many labelled ones, and is taken from about so many.
+/// The variation of all rows counts for a quarter once there are this many labels, and is taken from about so many rows.
 const PRIOR_ROWS: f32 = 20.0;
 const SAMPLED: usize = 2048;
 
@@ -63,9 +63,9 @@ fn shape(rows: &Rows) -> DMatrix<f32> {
 
 /// The map under which the shrunken within-class covariance is the identity. `all` are centred.
 fn whitening(residuals: &Rows, freedom: usize, all: &Rows) -> Rows {
-    let (width, prior) = (all.width, PRIOR_ROWS / (PRIOR_ROWS + freedom as f32));
+    let (width, prior) = (all.width, (PRIOR_ROWS / (PRIOR_ROWS + freedom as f32)).powi(2));
     let identity = DMatrix::identity(width, width);
-    let shrinkage = SHRINKAGE[0] + SHRINKAGE[1] * prior * prior;
+    let shrinkage = SHRINKAGE[0] + SHRINKAGE[1] * prior;
     let covariance = shape(residuals) * (1.0 - prior) + shape(all) * prior + &identity * shrinkage;
     // Stored by column, the inverse of the factor reads by row as its transpose, which is the map.
     let inverse = covariance.cholesky().and_then(|factor| factor.l_dirty().solve_lower_triangular(&identity));
