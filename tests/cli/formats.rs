@@ -2,14 +2,26 @@
 
 use crate::project::Project;
 
+/// With the fixtures of one format.
+fn with(project: Project, format: u32) -> Project {
+    let fixtures = format!("{}/tests/fixtures/format-{format}", env!("CARGO_MANIFEST_DIR"));
+    project.copy_in(fixtures.as_ref(), ".");
+    project
+}
+
+#[test]
+fn a_run_of_format_2_keeps_its_modes() {
+    let project = with(Project::empty(), 2);
+    project.json("predict modes rows.parquet");
+    let found = project.column("predictions.parquet", "category");
+    assert_eq!(found, project.column("modes/assignments.parquet", "category"));
+    // The herons are of three blobs in four.
+    assert!(found.iter().enumerate().all(|(row, category)| (category == "heron") == (row % 4 < 3)));
+}
+
 #[test]
 fn a_run_of_format_1_still_predicts_and_exports() {
-    let project = Project::with_photos(6);
-    let fixtures = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/format-1");
-    for file in walkdir::WalkDir::new(&fixtures).into_iter().flatten().filter(|file| file.file_type().is_file()) {
-        let name = file.path().strip_prefix(&fixtures).unwrap().to_str().unwrap();
-        project.write(name, std::fs::read(file.path()).unwrap());
-    }
+    let project = with(Project::with_photos(6), 1);
     // The second run was made from the first one's cls.parquet.
     for (run, source) in [("images", "photos"), ("embeddings", "images/cls.parquet")] {
         project.json(&format!("predict {run} {source}"));

@@ -97,3 +97,16 @@ fn with_no_labels_every_category_is_new() {
     assert_eq!((&summary["found"]["new_categories"], &summary["found"]["rows_new"]), (&4.into(), &48.into()));
     assert!(category_of_colours(&project, "out").values().all(|category| category.starts_with("new-")));
 }
+
+#[test]
+fn a_guess_stays_a_guess() {
+    let project = Project::with_photos(6);
+    let sheet =
+        "id,label,origin\nred/red-0.png,red,original\nred/red-2.png,red,moved\n_unlabeled/blue-0.png,blue,guess\n";
+    project.write("labels.csv", sheet);
+    project.json("cluster tiny.toml --out out --labels labels.csv");
+    let [origins, confidence] = ["origin", "confidence"].map(|name| project.column("out/assignments.parquet", name));
+    let labelled = origins.iter().zip(confidence).filter(|(origin, _)| !origin.is_empty());
+    let is_certain = BTreeMap::from_iter(labelled.map(|(origin, confidence)| (&**origin, confidence == "1.0")));
+    assert_eq!(is_certain, [("guess", false), ("moved", true), ("original", true)].into());
+}

@@ -1,7 +1,10 @@
 use std::fs;
 use std::io::Cursor;
 
-use crate::project::{Project, assert_fails, photo};
+use arrow_array::RecordBatch;
+use serde_json::json;
+
+use crate::project::{Project, assert_fails, lists, photo};
 
 #[test]
 fn a_runs_folder_alone_gives_back_its_categories() {
@@ -47,4 +50,21 @@ fn a_run_on_embeddings_predicts_on_embeddings() {
         project.column("predictions.parquet", "category"),
         project.column("second/assignments.parquet", "category")
     );
+}
+
+#[test]
+fn a_group_that_the_run_did_not_have_is_pointed_out() {
+    let project = Project::empty();
+    // Each class has a dimension of its own. The run sees four of the five.
+    let write = |name: &str, classes: usize| {
+        let value = |i: usize| f32::from(i % 16 == i / 16 % classes) + (i * i % 101) as f32 / 1000.0;
+        let rows = lists((0..60 * 16).map(value).collect(), 16);
+        project.write_table(name, RecordBatch::try_from_iter([("embedding", rows)]).unwrap());
+    };
+    write("early.parquet", 4);
+    write("later.parquet", 5);
+    project.json("cluster early.parquet --out out");
+    assert_eq!(project.json("predict out early.parquet")["unseen_groups"], json!([]));
+    let fifth = Vec::from_iter((4..60).step_by(5).map(|row| format!("later.parquet:{row}")));
+    assert_eq!(project.json("predict out later.parquet")["unseen_groups"], json!([fifth]));
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::Cursor;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::Arc;
 
@@ -65,6 +65,13 @@ impl Project {
     pub fn write(&self, name: &str, bytes: impl AsRef<[u8]>) {
         fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
         fs::write(self.path(name), bytes).unwrap();
+    }
+
+    /// Copies the files under the folder `from`, if there is one.
+    pub fn copy_in(&self, from: &Path, to: &str) {
+        for file in walkdir::WalkDir::new(from).into_iter().flatten().filter(|file| file.file_type().is_file()) {
+            self.write(&format!("{to}/{}", file.relative_path().display()), fs::read(file.path()).unwrap());
+        }
     }
 
     pub fn write_table(&self, name: &str, batch: RecordBatch) {

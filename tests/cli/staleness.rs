@@ -50,11 +50,7 @@ fn leaves(name: &str, value: Value) -> Vec<(String, Value)> {
 #[track_caller]
 fn assert_warm_is_cold(project: &Project, arguments: &str) {
     // Both follow the same earlier run, for the numbers of their new categories.
-    for file in
-        walkdir::WalkDir::new(project.path("warm")).into_iter().flatten().filter(|file| file.file_type().is_file())
-    {
-        project.write(&format!("cold/out/{}", file.relative_path().display()), fs::read(file.path()).unwrap());
-    }
+    project.copy_in(&project.path("warm"), "cold/out");
     project.json(&format!("run {arguments} --out warm"));
     let all = ["extract", "finetune", "cluster", "evaluate", "report"].map(|stage| format!("--force={stage}"));
     let mut cold = project.command(&format!("run {arguments} --out cold/out"));
