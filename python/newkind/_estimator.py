@@ -38,12 +38,14 @@ class Discovery(BaseEstimator):  # type: ignore[misc]
     confidence_ : the chance that it is right; 1 for a labelled row.
     categories_ : the names of the known classes, sorted, and then of the new categories, largest first.
     category_table_ : an Arrow table with each category's kind, its rows and its nearest known class.
+    is_outlier_ : whether each row fits no category.
     summary_ : the counts, the estimated accuracy, the trial's verdict and the estimate of the class count.
     """
 
     labels_: npt.NDArray[np.object_]
     is_new_: npt.NDArray[np.bool_]
     confidence_: npt.NDArray[np.float32]
+    is_outlier_: npt.NDArray[np.bool_]
     categories_: npt.NDArray[np.object_]
     category_table_: pa.Table
     summary_: dict[str, Any]
@@ -85,11 +87,19 @@ class Discovery(BaseEstimator):  # type: ignore[misc]
         return np.asarray(self.assign(X)["category"], object)
 
     def assign(self, X: object) -> pa.Table:
-        """The same as a table of `category`, `is_new`, `confidence` and `is_outlier`."""
+        """The same as a table of `category`, `is_new`, `confidence`, `is_outlier` and `runner_up`."""
         check_is_fitted(self)
-        places, is_new, confidence, is_outlier = self._model.predict(self._embeddings(X, reset=False))
-        names, confidence = self.categories_[places], pa.array(confidence, pa.float32())
-        return pa.table({"category": names, "is_new": is_new, "confidence": confidence, "is_outlier": is_outlier})
+        places, is_new, confidence, is_outlier, runner_up = self._model.predict(self._embeddings(X, reset=False))
+        names = pa.array(self.categories_, pa.string())
+        return pa.table(
+            {
+                "category": names.take(pa.array(places, pa.int64())),
+                "is_new": is_new,
+                "confidence": pa.array(confidence, pa.float32()),
+                "is_outlier": is_outlier,
+                "runner_up": names.take(pa.array(runner_up, pa.int64())),
+            }
+        )
 
     def save(self, path: str | PathLike[str]) -> None:
         """Writes one file, which `newkind.load` reads. It replaces an earlier model, and nothing else."""
@@ -108,13 +118,13 @@ class Discovery(BaseEstimator):  # type: ignore[misc]
         return as_arrow(X if column is None else column)
 
     def _adopt(self, model: _native.Model) -> Discovery:
-        described, (places, is_new, confidence, _) = json.loads(model.description()), model.assignments()
+        described, (places, is_new, confidence, is_outlier, _) = json.loads(model.description()), model.assignments()
         self._model, self.n_features_in_ = model, described["width"]
         self.summary_ = {**described["found"], "estimate": described["estimate"]}
         self.category_table_ = pa.Table.from_pylist(described["categories"])
         self.categories_ = np.asarray(self.category_table_["category"], object)
         self.labels_, self.is_new_ = self.categories_[places], np.array(is_new)
-        self.confidence_ = np.array(confidence, np.float32)
+        self.confidence_, self.is_outlier_ = np.array(confidence, np.float32), np.array(is_outlier)
         return self
 
 

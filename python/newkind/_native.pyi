@@ -7,7 +7,7 @@ import pyarrow as pa
 from newkind._progress import Progress
 
 _Path: TypeAlias = str | PathLike[str]
-_Columns: TypeAlias = tuple[list[int], list[bool], list[float], list[bool]]
+_Columns: TypeAlias = tuple[list[int], list[bool], list[float], list[bool], list[int | None]]
 
 __all__ = ["VERSION", "Model", "command", "embed", "fit", "predict", "run"]
 VERSION: str

@@ -19,11 +19,11 @@ use work::{exception, supervise};
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-/// Each row's category, whether that is new, its confidence, and whether it is an outlier.
-type Columns = (Vec<usize>, Vec<bool>, Vec<f32>, Vec<bool>);
+/// Each row's category, whether that is new, its confidence, whether it is an outlier, and its runner-up.
+type Columns = (Vec<usize>, Vec<bool>, Vec<f32>, Vec<bool>, Vec<Option<usize>>);
 
 fn columns(rows: &[Assignment]) -> Columns {
-    rows.iter().map(|row| (row.category, row.is_new, row.confidence, row.is_outlier)).collect()
+    rows.iter().map(|row| (row.category, row.is_new, row.confidence, row.is_outlier, row.runner_up)).collect()
 }
 
 fn overridden(mut settings: Settings, overrides: &[String]) -> PyResult<Settings> {

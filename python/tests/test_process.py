@@ -50,7 +50,7 @@ def test_progress_shows_in_a_notebook_and_not_in_a_log(blobs, capfd, monkeypatch
     newkind.Discovery().fit(*blobs)
     assert capfd.readouterr() == ("", "")
     monkeypatch.setitem(sys.modules, "ipykernel", sys)
-    newkind.Discovery().fit(*blobs)
+    newkind.Discovery(settings={"finetune.trial": True}).fit(*blobs)
     shown = capfd.readouterr().err
     assert "stage II: 100%" in shown and "estimated 6 classes" in shown
 
