@@ -36,6 +36,8 @@ pub struct Plan {
     /// The rows that are drawn to train, ascending. Once there are features, a few give way to rarer ones.
     pub drawn: Vec<usize>,
     pub training: Option<Training>,
+    /// Whether that is why there is none.
+    pub lacks_labels: bool,
     pub grouping: Grouping,
 }
 
@@ -96,7 +98,8 @@ impl Settings {
 
     /// Settles the rest, but for the class count and the bits of a GPU's bank.
     pub(crate) fn resolve(&mut self, labels: &Labels, shape: Shape, on_cpu: bool) -> Result<Plan> {
-        if labels.known == 0 || self.is_training_idle(labels, shape) {
+        let lacks_labels = labels.known == 0 || self.is_training_idle(labels, shape);
+        if lacks_labels {
             self.finetune.method = MethodName::None;
         }
         let (trains, guided) = (self.finetune.method != MethodName::None, ClusterMethod::By(Clusterer::Guided));
@@ -123,7 +126,7 @@ impl Settings {
         let is_regrouped =
             is_rehearsed && (method == guided || training.as_ref().is_some_and(|training| training.trial));
         let grouping = Grouping { seed: self.seed, method, classes: recut, rows, is_rehearsed, is_regrouped };
-        Ok(Plan { classes, estimator: self.survey.count, absent, drawn, training, grouping })
+        Ok(Plan { classes, estimator: self.survey.count, absent, drawn, training, lacks_labels, grouping })
     }
 
     /// Whether training was left to newkind, and the labels are too few for it to gain.
