@@ -3,11 +3,10 @@
 use serde::{Deserialize, Serialize};
 
 use super::bulk::Bulk;
-use super::lineage::numbered;
 use crate::cluster::{Choice, Labels, Prototypes, Rows, nearest_prototypes};
 use crate::survey::{Calibration, Reliability, Trial};
 
-/// The most confidence that an outlier is given.
+/// The share of its confidence that an outlier keeps.
 const OUTLIER_CONFIDENCE: f32 = 0.1;
 
 /// What a category stands for.
@@ -153,6 +152,10 @@ impl Categories {
             trial,
         }
     }
+}
+
+pub(super) fn numbered(number: usize) -> String {
+    format!("new-{number:03}")
 }
 
 /// A category for each prototype, of which the known classes' come first.

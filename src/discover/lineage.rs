@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
+use super::categories::numbered;
 use super::{Category, CategoryKind};
 
 /// What became of an earlier run's new categories, and where this run's came from.
@@ -22,10 +23,6 @@ pub struct Changes {
 
 /// A row that both runs have: its earlier category, and the place of its present one.
 pub type Passage<'a> = (&'a str, usize);
-
-pub fn numbered(number: usize) -> String {
-    format!("new-{number:03}")
-}
 
 /// Gives each new category the name of the `earlier` new one that is mostly the same rows, and the others numbers that
 /// none of those had.

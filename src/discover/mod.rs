@@ -3,7 +3,7 @@
 mod assign;
 mod bulk;
 mod categories;
-mod clusters;
+mod classifier;
 pub mod lineage;
 mod points;
 mod sample;
@@ -12,8 +12,9 @@ mod train;
 mod trial;
 mod unseen;
 
-pub use assign::{Assigning, Classifier, under};
+pub use assign::Assigning;
 pub use categories::{Assignment, Categories, Category, CategoryKind, Found};
+pub use classifier::{Classifier, under};
 pub use points::Points;
 use sample::Sample;
 pub use train::{Learning, Learnt, Subject};

@@ -20,7 +20,7 @@ pub use absent::absent_classes;
 pub use count::Count;
 pub use familiarity::Familiarity;
 use half::Half;
-use rehearsal::{HIDE_ONE_IN, Rehearsal, labelled_share};
+use rehearsal::{HIDE_ONE_IN, Rehearsal, labelled_share, trust};
 pub use reliability::{Calibration, Reliability};
 pub use trial::{HeldOut, Trial};
 
@@ -29,15 +29,6 @@ use crate::config::{Estimator, MOST_CLASSES};
 
 /// No count is considered whose classes would average fewer rows than this.
 const SMALLEST_MEAN_SIZE: usize = 3;
-/// The rows by themselves say as much about the count as three classes with sixteen spare labels each do.
-const ROWS_WORTH: f64 = 3.0 * 3.0 * 16.0;
-
-/// From 0 to 1, how far rehearsals with these labels can be trusted. That grows with the classes, and with the
-/// labels beyond the first of each.
-fn trust(labels: &Labels) -> f64 {
-    let evidence = (labels.known * labels.labelled().count().saturating_sub(labels.known)) as f64;
-    evidence / (evidence + ROWS_WORTH)
-}
 
 pub struct Survey {
     /// Without the absent classes, of which there are `absent`.

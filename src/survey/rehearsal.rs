@@ -8,6 +8,8 @@ use crate::cluster::{Guide, Labels, Metric, Rows};
 
 /// Of the classes that stay known in a rehearsal, one labelled row in this many is hidden too.
 pub const HIDE_ONE_IN: usize = 4;
+/// The rows by themselves say as much about the count as three classes with sixteen spare labels each do.
+const ROWS_WORTH: f64 = 3.0 * 3.0 * 16.0;
 
 /// The guided clustering of all rows under only some of the labels.
 pub struct Rehearsal {
@@ -56,4 +58,11 @@ pub fn labelled_share(rehearsals: &[Rehearsal], labels: &Labels) -> f64 {
     let of_all_rows = labels.labelled().count() as f64 / labels.of_row.len() as f64;
     let of_own_class = f64::max(all - other / of_all_rows, LEAST_PURITY * all).max(1.0);
     (same / of_own_class).clamp(of_all_rows, 1.0)
+}
+
+/// From 0 to 1, how far rehearsals with these labels can be trusted. That grows with the classes, and with the
+/// labels beyond the first of each.
+pub fn trust(labels: &Labels) -> f64 {
+    let evidence = (labels.known * labels.labelled().count().saturating_sub(labels.known)) as f64;
+    evidence / (evidence + ROWS_WORTH)
 }
