@@ -37,7 +37,7 @@ ARGUMENTS = $(call option,,$(PIPELINE)) $(call option,--data,$(DATA)) $(call opt
 
 .PHONY: run extract finetune cluster evaluate report status sweep train build submit
 .PHONY: test test-cuda test-browser test-slurm test-python fuzz lint lint-cuda wheel installed-wheel
-.PHONY: bench bench-cuda bench-interfaces bench-python bench-accuracy
+.PHONY: bench bench-cuda bench-interfaces bench-python bench-accuracy bench-folders
 .NOTPARALLEL:
 
 run extract finetune cluster evaluate report status sweep: build
@@ -121,3 +121,6 @@ bench-python: build installed-wheel
 
 bench-accuracy: build $(PEERS)/installed
 	$(PEERS)/bin/python benches/suite.py $(TARGET)/release/newkind $(ARGS)
+
+bench-folders: build $(PEERS)/installed
+	$(PEERS)/bin/python benches/folders.py $(TARGET)/release/newkind $(ARGS)

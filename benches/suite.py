@@ -27,11 +27,6 @@ SUITES = {
         "grocery, none new": Task("grocery", classes=50, known=50),
         "CIFAR, mostly new": Task("cifar", classes=60, known=12, size=100),
     },
-    # No default was chosen on these.
-    "aside": {
-        "DINOv2, long tail": Task("grocery2", known=30, tail=6),
-        "DINOv2, 8 labels, 30 classes": Task("grocery2", classes=30, known=20, labels=(8, 8)),
-    },
     "absent": {f"CIFAR-100, {count} absent": Task("cifar", absent=count) for count in (0, 10, 20, 40, 70)}
     | {f"grocery, {n} absent": Task("grocery", known=41, labels=(10, 20), absent=n) for n in (0, 5, 10, 20, 36)},
 }
