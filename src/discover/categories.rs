@@ -108,17 +108,17 @@ impl Categories {
         let share_new = free.iter().filter(|c| c.prototype >= labels.known).count() as f64 / free.len() as f64;
         let calibration =
             reliability.map(|found| Calibration::new(found, free.iter().map(|c| c.margin).collect(), share_new));
-        let mean_confidence = |calibration: &Calibration| {
+        let estimated_accuracy = calibration.as_ref().map(|calibration| {
             free.iter().map(|c| f64::from(calibration.confidence(c.margin))).sum::<f64>() / free.len() as f64
-        };
+        });
         let mut cosines: Vec<f32> = choices.iter().map(|choice| choice.cosine).collect();
         Self {
             outlier_below: *cosines.select_nth_unstable_by(choices.len() / 100, f32::total_cmp).1,
             bulk,
             categories: name(names, labels, &prototypes.main(), choices),
             modes: prototypes.modes.clone(),
-            estimated_accuracy: calibration.as_ref().map(mean_confidence),
-            accuracy_range: calibration.as_ref().map(|own| own.range(mean_confidence(own), free.len())),
+            estimated_accuracy,
+            accuracy_range: calibration.as_ref().zip(estimated_accuracy).map(|(own, mean)| own.range(mean, free.len())),
             calibration,
         }
     }
