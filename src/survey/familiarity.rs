@@ -9,7 +9,7 @@ use anyhow::Result;
 
 use super::modularity::{groups, tightness};
 use crate::cluster::neighbours::argmin;
-use crate::cluster::{Labels, Metric, Prototypes, Rows, centroids, map_products};
+use crate::cluster::{Labels, Metric, Prototypes, Rows, centroids, choose_prototypes, map_products};
 
 /// A row's likeness is its mean cosine to so many labelled rows. Only a class that has more takes part.
 const NEAREST: usize = 3;
@@ -18,8 +18,8 @@ const MOST_JUDGED: usize = 8000;
 const MOST_LABELLED: usize = 2000;
 /// A cluster of a known class's rows has a mean rank of a half, and a new class's one near 0.
 const MODE_RANK: f32 = 0.3;
-/// So has a new class that lies close to a known one. Among many classes that is the likelier reason, and so a class's
-/// modes must hold this share of the unlabelled rows.
+/// A class's modes must hold this share of the unlabelled rows. A new class that lies close to a known one ranks as a
+/// mode does, and among many classes it is the likelier of the two.
 const LEAST_IN_MODES: f32 = 0.1;
 /// Of the rows that are called strangers, this share may be of a known class after all.
 const FALSE_DISCOVERIES: f32 = 0.2;
@@ -100,10 +100,10 @@ impl Familiarity {
     /// A new cluster that looks like a known class becomes a mode of it, one that is a mixture is taken apart, and strangers
     /// in known classes get categories.
     pub fn regroup(&self, points: &Rows, labels: &Labels, prototypes: Rows, most: usize) -> Result<Prototypes> {
-        let (clusters, known) = (Prototypes::from(prototypes), labels.known);
-        let mut members = vec![Vec::new(); clusters.categories()];
+        let (known, mut members) = (labels.known, vec![Vec::new(); prototypes.len()]);
         let given = |place: usize| labels.of_row[self.rows[place]];
-        for (place, choice) in clusters.choose(&points.select(&self.rows), &labels.absent, given).iter().enumerate() {
+        let choices = choose_prototypes(&points.select(&self.rows), &prototypes, &labels.absent, given);
+        for (place, choice) in choices.iter().enumerate() {
             members[choice.prototype].push(place);
         }
         let (mut modes, mut new, mut mixed) = (Vec::new(), Vec::new(), Vec::new());
@@ -118,11 +118,11 @@ impl Familiarity {
         for (cluster, owner, places) in found {
             match owner.filter(|&class| shares[class] >= LEAST_IN_MODES && !labels.is_absent(class)) {
                 Some(class) => {
-                    modes.push((class, clusters.rows.row(cluster).to_vec()));
+                    modes.push((class, prototypes.row(cluster).to_vec()));
                     members[class].extend(places);
                 }
                 None if is_loose(&places) => mixed.extend(places),
-                None => new.push((places.len(), clusters.rows.row(cluster).to_vec())),
+                None => new.push((places.len(), prototypes.row(cluster).to_vec())),
             }
         }
         // Where the clusters have caught most of what is new, the rest is their fringe.
@@ -138,7 +138,7 @@ impl Familiarity {
         new.truncate(most - known);
 
         let (modes, further): (Vec<usize>, Vec<Vec<f32>>) = modes.into_iter().unzip();
-        let mut rows = clusters.rows.select(&Vec::from_iter(0..known));
+        let mut rows = prototypes.select(&Vec::from_iter(0..known));
         rows.values.extend(new.into_iter().map(|cluster| cluster.1).chain(further).flatten());
         Ok(Prototypes { rows, modes })
     }
