@@ -53,8 +53,10 @@ pub fn rename(categories: &mut [Category], earlier: &BTreeSet<&str>, rows: &[Pas
     let mut changes = Changes::default();
     for (place, category) in categories.iter_mut().enumerate().filter(|&(place, _)| is_new[place]) {
         category.name = inherited[place].map(String::from).or_else(|| fresh.next()).expect("the numbers never end");
+        if inherited[place].is_some() {
+            continue;
+        }
         match shared.iter().find(|&&((_, to), count)| to == place && 2 * count > category.unlabelled) {
-            _ if inherited[place].is_some() => {}
             Some(&((from, _), _)) => changes.split.push((from.into(), category.name.clone())),
             None => changes.appeared.push(category.name.clone()),
         }
