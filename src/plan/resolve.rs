@@ -36,7 +36,7 @@ pub struct Plan {
     /// The rows that are drawn to train, ascending. Once there are features, a few give way to rarer ones.
     pub drawn: Vec<usize>,
     pub training: Option<Training>,
-    /// Whether that is why there is none.
+    /// Whether training is left out because the labels are too few.
     pub lacks_labels: bool,
     pub grouping: Grouping,
 }
