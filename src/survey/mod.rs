@@ -81,7 +81,8 @@ impl Survey {
         if let Some(rehearsals) = &self.rehearsals {
             count = count.towards(count::held_out(&guide.tree, labels, rehearsals, most), trust(labels));
         }
-        let clusters = (count.classes.round() as usize).clamp(fewest, most.max(fewest));
+        let most = most.max(fewest);
+        let clusters = modularity::settled(&guide.tree, (count.classes.round() as usize).clamp(fewest, most), most);
         let mut categories = clusters;
         if let Some(familiarity) = Familiarity::new(|rows| Ok(self.points.select(rows)), labels)? {
             let prototypes =

@@ -8,12 +8,14 @@ use crate::cluster::neighbours::squared_length;
 use crate::cluster::ward::Tree;
 use crate::cluster::{Rows, nearest_neighbours};
 
-/// The cuts that are tried are this much apart.
+/// One cut is tried in each stretch of counts whose ends are this much apart.
 const STEP: f64 = 1.1;
-/// The cuts that fall short of the best by under this share of what that lacks are averaged, which is steadier.
-const TOLERANCE: f64 = 0.1;
+/// A cut is in the running if it falls short of the best by under this share of what that lacks.
+const TOLERANCE: f64 = 0.3;
+/// A count is moved to a clearer cut by less than this, in logs.
+const REACH: f64 = 0.2;
 /// The true count is within this factor four times in five.
-const DOUBT: f64 = 1.45;
+const DOUBT: f64 = 1.4;
 
 /// How many neighbours of each of some `rows` are asked.
 pub fn asked(rows: usize) -> usize {
@@ -31,16 +33,30 @@ fn modularity(neighbours: &[Vec<usize>], clusters: &[usize]) -> f64 {
     kept as f64 / links.max(1) as f64 - sizes.iter().map(|share| share * share).sum::<f64>()
 }
 
-/// From `fewest` to `most`.
+/// From `fewest` to `most`. Modularity has a broad summit, so it is weighed by the gap that a cut lies in.
 pub fn by_neighbours(tree: &Tree, neighbours: &[Vec<usize>], fewest: usize, most: usize) -> Count<f64> {
-    let next = |&count: &usize| Some((count + 1).max((count as f64 * STEP) as usize)).filter(|&next| next <= most);
-    let scored = |count: usize| ((count as f64).ln(), modularity(neighbours, &tree.cut(count)));
-    let scores = Vec::from_iter(std::iter::successors(Some(fewest), next).map(scored));
-    let best = scores.iter().map(|score| score.1).fold(f64::MIN, f64::max);
-    let weight = |score: f64| (score - best + TOLERANCE * (1.0 - best)).max(0.0);
-    let total: f64 = scores.iter().map(|&(_, score)| weight(score)).sum();
-    let classes = scores.iter().map(|&(log, score)| log * weight(score) / total).sum::<f64>().exp();
+    let gap = |count: usize| tree.gap_at(count).unwrap_or(0.0);
+    let after = |count: usize| (count + 1).max((count as f64 * STEP) as usize);
+    let starts = std::iter::successors(Some(fewest), |&count| Some(after(count)).filter(|&next| next <= most));
+    let widest = |start: usize| highest(start..after(start).min(most.max(start) + 1), gap);
+    let cuts = Vec::from_iter(starts.map(widest).map(|count| (count, modularity(neighbours, &tree.cut(count)))));
+    let (summit, best) = highest(cuts.iter().copied(), |cut| cut.1);
+    let weight = |(count, score): (usize, f64)| (score - best + TOLERANCE * (1.0 - best)) * gap(count);
+    let classes = if gap(summit) > 0.0 { highest(cuts.into_iter(), weight).0 } else { summit } as f64;
     Count { classes, low: classes / DOUBT, high: classes * DOUBT }
+}
+
+/// The clearest cut near `count`.
+pub fn settled(tree: &Tree, count: usize, most: usize) -> usize {
+    let nearness = |other: usize| REACH - (other as f64 / count as f64).ln().abs();
+    let clear = |other: usize| nearness(other) * tree.gap_at(other).unwrap_or(0.0);
+    let near = (1..=most).filter(|&other| nearness(other) > 0.0);
+    if clear(count) > 0.0 { highest(near, clear) } else { count }
+}
+
+/// Of some `items`, which are not none.
+fn highest<T: Copy>(items: impl Iterator<Item = T>, by: impl Fn(T) -> f64) -> T {
+    items.reduce(|best, item| if by(item) > by(best) { item } else { best }).expect("there is a count to choose")
 }
 
 /// The groups that a few thousand points or fewer form among themselves.
@@ -56,4 +72,27 @@ pub fn groups(points: &Rows) -> Result<Vec<Vec<usize>>> {
 pub fn tightness(points: &Rows) -> f32 {
     let (count, length) = (points.len() as f32, squared_length(&points.mean()));
     if points.len() < 2 { 1.0 } else { (count * length - 1.0) / (count - 1.0) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cluster::testing::blobs;
+
+    #[test]
+    fn a_count_moves_to_a_clear_cut_only_from_nearby() {
+        let tree = Tree::build(&blobs(20, 15, 48, 0.5), &Device::Cpu).unwrap();
+        assert_eq!([18, 20, 23].map(|count| settled(&tree, count, 100)), [20; 3]);
+        assert!((9..=12).contains(&settled(&tree, 10, 100)));
+        assert_eq!([1, 300].map(|count| settled(&tree, count, 300)), [1, 300]);
+    }
+
+    #[test]
+    fn small_groups_beside_large_ones_are_kept_apart() {
+        // Blobs 0 and 1 have 150 rows, and the other six have 12. Joining small ones costs next to no modularity.
+        let rows = Vec::from_iter((0..1200).filter(|row| row % 8 < 2 || *row < 96));
+        let found = groups(&blobs(8, 150, 48, 0.5).select(&rows)).unwrap();
+        assert_eq!(found.len(), 8);
+        assert!(found.iter().all(|group| group.iter().all(|&i| rows[i] % 8 == rows[group[0]] % 8)));
+    }
 }

@@ -67,6 +67,14 @@ impl Tree {
         self.rows - self.merges.partition_point(|merge| merge.cost < cost)
     }
 
+    /// How clear the cut into `count` clusters is: the log of the next merge's cost over the last one's. None at either
+    /// end of the tree.
+    pub fn gap_at(&self, count: usize) -> Option<f64> {
+        let made = self.rows.checked_sub(count)?;
+        let (last, next) = (self.merges.get(made.checked_sub(1)?)?.cost, self.merges.get(made)?.cost);
+        (last >= 0.0 && next > 0.0).then(|| (next / last.max(f64::EPSILON * next)).ln())
+    }
+
     /// A value for each merge, which `join` makes of those of its two parts and its cost.
     pub(super) fn fold<T: Copy>(&self, mut leaves: Vec<T>, join: impl Fn(T, T, f64) -> T) -> Vec<T> {
         let mut parents: Vec<usize> = (0..self.rows).collect();
