@@ -4,6 +4,7 @@ mod assign;
 mod bulk;
 mod categories;
 mod classifier;
+mod clusters;
 pub mod lineage;
 mod points;
 mod sample;

@@ -9,6 +9,7 @@ mod familiarity;
 mod half;
 pub mod modularity;
 mod published;
+mod regroup;
 mod rehearsal;
 mod reliability;
 mod trial;
