@@ -5,7 +5,7 @@
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use super::{HIDE_ONE_IN, Rehearsal, labelled_share, trust};
+use super::{HIDE_ONE_IN, Rehearsal, labelled_share};
 use crate::cluster::{Choice, Labels, Table, best_matching, centroids, nearest_prototypes};
 
 const KNOTS: usize = 101;
@@ -13,15 +13,13 @@ const KNOTS: usize = 101;
 const SURE_SHARE: f64 = 0.6;
 /// A class is matched by the very rows that are scored, so a smaller lead than this over its next cluster is luck.
 const SURE_LEAD: f64 = 2.0;
-/// With next to no labels, the rehearsals come out better than the run by this share.
-const MOST_DISCOUNT: f64 = 0.12;
 /// The accuracy that a few classes' estimate is drawn towards, as if so many more classes had shown it.
 const USUAL_ACCURACY: f64 = 0.78;
 const USUAL_CLASSES: f64 = 3.0;
 /// Half of a range's width: at least, and more over the root of the number of known classes.
 const DOUBT: [f64; 2] = [0.04, 0.15];
 /// Rows go wrong about so many at a time.
-const TOGETHER: f64 = 3.0;
+const TOGETHER: f64 = 4.0;
 
 /// A hidden label's fate in a rehearsal.
 struct Case {
@@ -71,7 +69,7 @@ pub struct Reliability {
     /// How many known classes it rests on. Files of format 1 have neither of these.
     #[serde(default)]
     classes: usize,
-    /// The share of a chance that is taken off, since the rehearsals score the very labels that set their count.
+    /// The share of a chance that is taken off, for new rows that got a known name.
     #[serde(default)]
     discount: f64,
 }
@@ -124,12 +122,12 @@ impl Reliability {
             let slope = curve.slope.max(0.1);
             Curve { intercept: curve.intercept - (slope - curve.slope) / 2.0, slope }
         });
-        Ok(Self { known, new, classes: labels.known, discount: MOST_DISCOUNT * (1.0 - trust(labels)) })
+        Ok(Self { known, new, classes: labels.known, discount: 0.0 })
     }
 
-    /// With at least this `share` of every chance taken off.
+    /// With this `share` of every chance taken off.
     pub fn less(self, share: f64) -> Self {
-        Self { discount: self.discount.max(share), ..self }
+        Self { discount: share.max(0.0), ..self }
     }
 
     /// With `lift` added to the log odds.
