@@ -149,13 +149,11 @@ fn check_replaceable(table: &Path) -> Result<()> {
 
 type Table = (RecordBatch, Remarks);
 
-fn tabulate(
-    dataset: &Dataset,
-    Classified { rows, assignments, failed, categories, unseen }: Classified,
-) -> Result<Table> {
-    let columns = [vec![("id", tables::take(&dataset.ids, &rows)?)], assigned(&categories, &assignments)].concat();
+fn tabulate(dataset: &Dataset, found: Classified) -> Result<Table> {
+    let (ids, unseen) = (tables::take(&dataset.ids, &found.rows)?, found.unseen()?);
+    let columns = [vec![("id", ids)], assigned(found.categories(), &found.assignments)].concat();
     let table = RecordBatch::try_from_iter(columns)?;
-    let mut skipped: Vec<_> = failed.into_iter().map(|(row, reason)| (dataset.id(row), reason)).collect();
+    let mut skipped: Vec<_> = found.failed.into_iter().map(|(row, reason)| (dataset.id(row), reason)).collect();
     skipped.sort();
     let ids = |rows: Vec<usize>| rows.into_iter().map(|row| dataset.id(row)).collect();
     Ok((table, Remarks { skipped, unseen_groups: unseen.into_iter().map(ids).collect() }))

@@ -8,7 +8,7 @@ use super::files::{INPUT, Input, read_classifier};
 use crate::cluster::Rows;
 use crate::config::Patches;
 use crate::dataset::{Dataset, Failures, Kind};
-use crate::discover::{Assignment, Category};
+use crate::discover::{Assignment, Category, Classifier};
 use crate::store::read_json;
 use crate::tokens::{Features, Images, Pretrained, Tools};
 use crate::vit::Checkpoint;
@@ -21,9 +21,22 @@ pub struct Classified {
     pub rows: Vec<usize>,
     pub assignments: Vec<Assignment>,
     pub failed: Failures,
-    pub categories: Vec<Category>,
-    /// Some rows of each group that is none of those.
-    pub unseen: Vec<Vec<usize>>,
+    classifier: Classifier,
+    /// The embeddings of every `step`th of those rows.
+    sample: Rows,
+    step: usize,
+}
+
+impl Classified {
+    pub fn categories(&self) -> &[Category] {
+        &self.classifier.categories.categories
+    }
+
+    /// Some rows of each group that is none of the categories.
+    pub fn unseen(&self) -> Result<Vec<Vec<usize>>> {
+        let rows_of = |group: Vec<usize>| group.into_iter().map(|place| self.rows[place * self.step]).collect();
+        Ok(self.classifier.unseen(self.sample.clone())?.into_iter().map(rows_of).collect())
+    }
 }
 
 /// With the model in the output folder `run`. `rows` ascend.
@@ -49,7 +62,5 @@ pub fn classify(run: &Path, dataset: &Dataset, rows: &[usize], tools: &Tools) ->
             bail!("the source holds {}, and the run in {} was not made from those", given.noun(), run.display())
         }
     };
-    let rows_of = |group: Vec<usize>| group.into_iter().map(|place| readable[place * step]).collect();
-    let unseen = classifier.unseen(sample)?.into_iter().map(rows_of).collect();
-    Ok(Classified { rows: readable, assignments, failed, unseen, categories: classifier.categories.categories })
+    Ok(Classified { rows: readable, assignments, failed, classifier, sample, step })
 }

@@ -130,7 +130,7 @@ fn score_test(
     let found =
         classify(run, dataset, &Vec::from_iter((0..truth.0.len()).filter(|&row| truth.0.is_valid(row))), tools)?;
     let categories =
-        StringArray::from_iter_values(found.assignments.iter().map(|a| &found.categories[a.category].name));
+        StringArray::from_iter_values(found.assignments.iter().map(|a| &found.categories()[a.category].name));
     let (ids, truth) =
         (tables::take(&dataset.ids, &found.rows)?, tables::as_text(&tables::take(&truth.0, &found.rows)?)?);
     let scored = score(&categories, &truth, known, private)?;
