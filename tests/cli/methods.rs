@@ -117,3 +117,26 @@ fn every_shipped_pipeline_runs_on_the_tiny_model() {
     }
     assert!(count > 30);
 }
+
+#[test]
+fn the_names_of_files_and_folders_change_no_result() {
+    let [plain, renamed] = [false, true].map(|is_renamed| {
+        let project = Project::empty();
+        for i in 0..48 {
+            let (number, folders) = if is_renamed { (47 - i, ["b", "a"]) } else { (i, ["a", "b"]) };
+            let folder = folders.get(i % 4).filter(|_| i < 24).unwrap_or(&"_unlabeled");
+            project.write(&format!("photos/{folder}/{number:02}.png"), photo(i % 4, i));
+        }
+        // Too many categories for these colours, so that any other draw would split them otherwise.
+        project
+            .json("cluster tiny.toml --out out --set classes=7 --set finetune.trial=false --set finetune.batch_size=8");
+        let column = |name| project.column("out/assignments.parquet", name);
+        let mut rows = Vec::from_iter(column("id").into_iter().zip(column("category")));
+        rows.sort_by_key(|(id, _)| id[id.len() - 6..].to_string());
+        if is_renamed {
+            rows.reverse();
+        }
+        Vec::from_iter(rows.iter().map(|row| rows.iter().position(|first| first.1 == row.1)))
+    });
+    assert_eq!(plain, renamed);
+}
