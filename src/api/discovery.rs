@@ -70,7 +70,7 @@ impl Discovery {
         settings.check_labels(&labels, "")?;
         let machine = &settings.machine(None, None, reporter);
         machine.device()?;
-        let plan = settings.resolve(&labels, Shape::Embeddings, machine.on_cpu())?;
+        let plan = settings.resolve(&labels, &[], Shape::Embeddings, machine.on_cpu())?;
 
         labels.absent = absent(points, &labels, plan.absent)?;
         go_on(reporter)?;
@@ -87,6 +87,7 @@ impl Discovery {
         let learn = |plan| Learning {
             points,
             labels: &labels,
+            guesses: &[],
             classes,
             plan,
             subject: Subject::Embeddings,

@@ -76,6 +76,12 @@ impl Labels {
         (rows, Self::new(of_row, self.known - self.absent.len()))
     }
 
+    /// Without the classes that have no labelled row, and with none absent.
+    pub fn compacted(&self) -> Self {
+        let empty = self.by_class().into_iter().enumerate().filter(|class| class.1.is_empty()).map(|class| class.0);
+        Self { absent: empty.collect(), ..self.clone() }.present().1
+    }
+
     pub fn unlabelled(&self) -> Vec<usize> {
         (0..self.of_row.len()).filter(|&row| self.of_row[row].is_none()).collect()
     }

@@ -27,8 +27,8 @@ pub fn absent(points: &dyn Points, labels: &Labels, rule: AbsentRule) -> Result<
 
 pub fn rehearse(points: &dyn Points, labels: &Labels, machine: &Machine, reporter: &dyn Reporter) -> Result<Survey> {
     reporter.note("rehearsing with known classes posing as new ones");
-    let Sample { rows, mut labels, .. } = Sample::new(points, labels, 8000.max(30 * labels.known), 0)?;
-    // A class that has only guesses is as good as new.
-    labels.known = labels.labelled().map(|(_, class)| class + 1).max().unwrap_or(0);
+    let Sample { rows, labels, .. } = Sample::new(points, labels, 8000.max(30 * labels.known), 0)?;
+    // A class that has only guesses is as good as new, and a sample numbers those last.
+    let labels = Labels { known: labels.compacted().known, ..labels };
     Survey::new(&points.read(&rows)?, &labels, machine.clustering_device())
 }

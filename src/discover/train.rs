@@ -29,6 +29,8 @@ pub struct Learning<'a> {
     /// The pretrained embeddings.
     pub points: &'a dyn Points,
     pub labels: &'a Labels,
+    /// The rows whose label is a model's guess, ascending.
+    pub guesses: &'a [usize],
     pub classes: usize,
     pub plan: &'a Training,
     pub subject: Subject<'a>,
@@ -55,23 +57,34 @@ impl<'a> Learning<'a> {
             "{} rows cannot train {classes} classes; raise finetune.images or cache.max_size",
             rows.len()
         );
-        let trial = if self.plan.trial { self.trial(rows, labels)? } else { None };
+        let guesses = (0..rows.len()).filter(|&place| self.guesses.binary_search(&rows[place]).is_ok());
+        let trusted = &labels.without(&Vec::from_iter(guesses));
+        let trial = if self.plan.trial { self.trial(rows, trusted)? } else { None };
         let trains = trial.is_none_or(|trial| trial.passed);
         if let (true, Subject::Images(blocks)) = (trains, &self.subject) {
             let blocks = blocks.select(rows);
-            let trained = self.fit(&blocks, labels, classes)?;
+            let trained = self.fit(&blocks, labels, trusted, classes)?;
             return Ok((Learnt::Blocks(blocks), trained, trial));
         }
         let adapted = Adapted::new(self.points.read(rows)?, labels, self.machine);
-        let trained =
-            if trains { self.fit(&adapted, labels, classes) } else { self.untrained(&adapted, labels, classes) }?;
+        let trained = if trains {
+            self.fit(&adapted, labels, trusted, classes)
+        } else {
+            self.untrained(&adapted, labels, classes)
+        }?;
         Ok((Learnt::Adapter(adapted.folded(&trained.tuned)?), trained, trial))
     }
 
-    pub(super) fn fit(&self, backbone: &dyn Backbone, labels: &Labels, classes: usize) -> Result<Trained> {
+    pub(super) fn fit(
+        &self,
+        backbone: &dyn Backbone,
+        labels: &Labels,
+        trusted: &Labels,
+        classes: usize,
+    ) -> Result<Trained> {
         go_on(self.reporter)?;
         let trainer = Trainer { shared: &self.plan.shared, checkpoints: self.checkpoints, reporter: self.reporter };
-        let trained = self.plan.recipe.train(&Job { labels, classes, backbone, trainer })?;
+        let trained = self.plan.recipe.train(&Job { labels, trusted, classes, backbone, trainer })?;
         require!(trained.prototypes.is_finite(), NotFinite, "the trained prototypes are not finite; lower finetune.lr");
         Ok(trained)
     }

@@ -15,7 +15,7 @@ impl Learning<'_> {
     pub(super) fn trial(&self, training: &[usize], labels: &Labels) -> Result<Option<Trial>> {
         let ((present, all), classes) = (labels.present(), self.classes - labels.absent.len());
         let sample = all.sample(Trial::size(present.len(), classes), &mut seeded(self.plan.shared.seed, "trial"));
-        let Some(held_out) = HeldOut::new(&all.select(&sample)).filter(|_| classes <= sample.len()) else {
+        let Some(held_out) = HeldOut::new(&all.select(&sample).compacted()).filter(|_| classes <= sample.len()) else {
             return Ok(None);
         };
         self.reporter.note(&format!("a trial on {} rows, with half of the known classes as new", sample.len()));
@@ -30,7 +30,7 @@ impl Learning<'_> {
             Subject::Images(blocks) => &blocks.select(&rows),
             Subject::Embeddings => &pretrained,
         };
-        let (result, places) = (self.fit(backbone, labels, classes)?, Vec::from_iter(0..rows.len()));
+        let (result, places) = (self.fit(backbone, labels, labels, classes)?, Vec::from_iter(0..rows.len()));
         let points = backbone
             .encoder(&result.tuned, Unfrozen::LastBlock, &places, Views::Stored(1))?
             .centre_features(&places)?;

@@ -44,10 +44,20 @@ pub trait Backbone {
 
 /// All that a method is given. No truth is part of it.
 pub struct Job<'a> {
+    /// What the clusters are formed around.
     pub labels: &'a Labels,
+    /// The same without a model's guesses. No loss takes a guess for a label.
+    pub trusted: &'a Labels,
     pub classes: usize,
     pub backbone: &'a dyn Backbone,
     pub trainer: Trainer<'a>,
+}
+
+impl Job<'_> {
+    /// Of a phase that has a prototype for every class.
+    pub fn ingredients(&self, phase: &str, rows: &[usize]) -> Ingredients {
+        self.backbone.ingredients(phase, rows).value("classes", self.classes).value("all labels", &self.labels.of_row)
+    }
 }
 
 pub struct Trained {

@@ -69,6 +69,7 @@ impl Inputs for Finetune<'_> {
         let learning = Learning {
             points,
             labels: &self.surveyed.labels(&readable, tools)?,
+            guesses: &readable.guesses,
             classes: self.classes,
             plan: self.training,
             subject: source.images(tools).map_or(Subject::Embeddings, blocks),

@@ -60,7 +60,7 @@ fn open(mut settings: Settings, out: PathBuf, cache: Cache, reporter: Arc<dyn Re
     early.iter().try_for_each(|machine| machine.device().map(drop))?;
 
     let (dataset, truth) = Dataset::open(&mut settings.source, &settings.split, &cache, &*reporter)?;
-    let labels = Selection::new(&dataset, dataset.all_rows()).labels;
+    let Selection { labels, guesses, .. } = Selection::new(&dataset, dataset.all_rows());
     // One image can be extracted, though no more.
     if labels.of_row != [None] {
         settings.check_labels(&labels, "")?;
@@ -74,7 +74,7 @@ fn open(mut settings: Settings, out: PathBuf, cache: Cache, reporter: Arc<dyn Re
     let precision = settings.precision(&machine)?;
     let cache_size = settings.cache.max_size.settle(ByteSize(cache.limit(settings.cache.max_size)?));
     let shape = model.map_or(Shape::Embeddings, |model| Shape::Images { model, precision, cache_size });
-    let plan = settings.resolve(&labels, shape, machine.on_cpu())?;
+    let plan = settings.resolve(&labels, &guesses, shape, machine.on_cpu())?;
 
     let bits = model.zip(plan.training.as_ref()).filter(|_| !machine.on_cpu()).map(|(model, training)| {
         let work = training.workload(model, precision, Unfrozen::LastBlock, plan.drawn.len(), training.shared.views);

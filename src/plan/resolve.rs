@@ -97,8 +97,10 @@ impl Settings {
     }
 
     /// Settles the rest, but for the class count and the bits of a GPU's bank.
-    pub(crate) fn resolve(&mut self, labels: &Labels, shape: Shape, on_cpu: bool) -> Result<Plan> {
-        let lacks_labels = labels.known == 0 || self.is_training_idle(labels, shape);
+    /// The rows among `guesses` have their label from a model.
+    pub(crate) fn resolve(&mut self, labels: &Labels, guesses: &[usize], shape: Shape, on_cpu: bool) -> Result<Plan> {
+        let trusted = &labels.without(guesses);
+        let lacks_labels = labels.known == 0 || self.is_training_idle(trusted, shape);
         if lacks_labels {
             self.finetune.method = MethodName::None;
         }
@@ -120,7 +122,7 @@ impl Settings {
         require!(rows > most, Settings, "cluster.rows is {rows}, too few for {most} classes; raise it");
         self.check()?;
 
-        let (drawn, training) = self.training(labels, shape, absent, on_cpu)?;
+        let (drawn, training) = self.training(labels, trusted, shape, absent, on_cpu)?;
         let is_guided = training.as_ref().is_some_and(|training| training.recipe.is_guided());
         let is_rehearsed = method == guided || (method == ClusterMethod::Prototypes && is_guided);
         let is_regrouped =
@@ -142,6 +144,7 @@ impl Settings {
     fn training(
         &mut self,
         labels: &Labels,
+        trusted: &Labels,
         shape: Shape,
         absent: AbsentRule,
         on_cpu: bool,
@@ -174,7 +177,7 @@ impl Settings {
         drawn.sort_unstable();
         let facts = Facts {
             rows: drawn.len(),
-            labelled: labels.select(&drawn).labelled().count(),
+            labelled: trusted.select(&drawn).labelled().count(),
             has_images: matches!(shape, Shape::Images { .. }),
             tunes_one_block: matches!(shape, Shape::Images { model, .. } if first_block == model.last_block()),
             on_cpu,
@@ -213,7 +216,7 @@ mod tests {
                     // No other method reads it.
                     settings.finetune.first_block = Auto::Is(0);
                 }
-                settings.resolve(&labels, shape, on_cpu).unwrap();
+                settings.resolve(&labels, &[], shape, on_cpu).unwrap();
                 settings
             });
             assert_eq!(on_cpu, on_gpu, "{file:?}");

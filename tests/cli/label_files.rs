@@ -1,6 +1,6 @@
 use arrow_array::RecordBatch;
 
-use crate::project::{Project, assert_fails, photo, texts};
+use crate::project::{CLASSES, Project, assert_fails, photo, texts};
 
 /// In the order that they are listed. The last is saved with a decomposed accent.
 const FILES: [&str; 5] = ["a/1.png", "a/deep/2.png", "b.png", "c.png", "e\u{301}t\u{e9}.png"];
@@ -103,4 +103,21 @@ fn a_class_folder_added_after_a_labels_file_is_kept_or_named() {
         assert!(String::from_utf8_lossy(&said).contains(note), "{}", String::from_utf8_lossy(&said));
         assert_eq!(project.column("out/cls.parquet", "label").join(","), expected);
     }
+}
+
+#[test]
+fn guesses_name_the_categories_and_no_loss_takes_them_for_labels() {
+    let project = Project::empty();
+    (0..40).for_each(|i| project.write(&format!("photos/{i:02}.png"), photo(i % 4, i)));
+    let run = |origin: &str, more: &str| {
+        let lines = (0..20).map(|i| format!("{i:02}.png,{},{origin}\n", CLASSES[i % 4]));
+        project.write("labels.csv", format!("file_name,label,origin\n{}", String::from_iter(lines)));
+        project.json(&format!("cluster tiny.toml --out out --labels labels.csv {more}"));
+        assert_eq!(project.column("out/assignments.parquet", "category"), CLASSES.repeat(10), "{origin} {more}");
+        project.column("out/history.parquet", "phase")
+    };
+    let supervised = || project.column("out/history.parquet", "supervised").iter().any(|loss| loss != "0.0");
+    assert!(run("original", "--set finetune.epochs=2").contains(&"stage I".into()) && supervised());
+    assert!(run("guess", "--set finetune.epochs=2") == ["stage II"; 2] && !supervised());
+    assert!(run("guess", "").is_empty(), "guesses alone are no reason to train");
 }

@@ -57,9 +57,10 @@ impl Method for Cure {
     fn train(&self, job: &Job) -> Result<Trained> {
         let (shared, cure) = (job.trainer.shared, self);
         let (mut tuned, mut history) = (Tuned::new(), Vec::new());
+        let rows: Vec<usize> = job.trusted.labelled().map(|(row, _)| row).collect();
+        let labelled = job.trusted.select(&rows).compacted();
         // One class gives nothing to tell apart.
-        if cure.tune_epochs > 0 && job.labels.known > 1 {
-            let rows: Vec<usize> = job.labels.labelled().map(|(row, _)| row).collect();
+        if cure.tune_epochs > 0 && labelled.known > 1 {
             let mut own = flatten(self)?;
             own.retain(|key, _| key.starts_with("tune_") || ["energy_form", "energy_epsilon"].contains(&key.as_str()));
             let phase = Phase {
@@ -69,7 +70,7 @@ impl Method for Cure {
                     .ingredients("stage I", &rows)
                     .with(&own)
                     .value("first block", shared.first_block),
-                labels: &job.labels.select(&rows),
+                labels: &labelled,
                 epochs: cure.tune_epochs,
                 lr: cure.tune_lr,
                 rule: Rule::sgd(&shared.schedule),
@@ -82,11 +83,11 @@ impl Method for Cure {
         }
 
         let rows: Vec<usize> = (0..job.labels.of_row.len()).collect();
-        let ingredients = job.backbone.ingredients("stage II", &rows).with(self).with(shared);
+        let ingredients = job.ingredients("stage II", &rows).with(self).with(shared);
         let phase = Phase {
             name: "stage II",
-            ingredients: ingredients.value("classes", job.classes).input("stage I", digest_of(&tuned)?),
-            labels: job.labels,
+            ingredients: ingredients.input("stage I", digest_of(&tuned)?),
+            labels: job.trusted,
             epochs: shared.schedule.epochs,
             lr: shared.schedule.lr,
             rule: Rule::sgd(&shared.schedule),

@@ -43,7 +43,7 @@ impl Method for Sepnet {
         let (shared, rows) = (job.trainer.shared, (0..job.labels.of_row.len()).collect::<Vec<_>>());
         let encoder = job.backbone.encoder(&Tuned::new(), Unfrozen::LastBlock, &rows, shared.views)?;
         // Pre-training does not read which classes are absent, so every rule for that shares it.
-        let labels = Labels::new(job.labels.of_row.clone(), job.labels.known);
+        let labels = Labels::new(job.trusted.of_row.clone(), job.trusted.known);
         let pretraining = Phase {
             name: "pre-training",
             ingredients: job.backbone.ingredients("pre-training", &rows).value("views", shared.views),
@@ -56,11 +56,11 @@ impl Method for Sepnet {
         let mut history =
             job.trainer.train(&pretraining, &*encoder, &Pretraining::new(self, shared.seed, &*encoder)?)?;
 
-        let ingredients = job.backbone.ingredients("prototypical", &rows).with(self).with(shared);
+        let ingredients = job.ingredients("prototypical", &rows).with(self).with(shared);
         let phase = Phase {
             name: "prototypical",
-            ingredients: ingredients.value("classes", job.classes).input("pre-training", digest_of(&encoder.tuned())?),
-            labels: job.labels,
+            ingredients: ingredients.input("pre-training", digest_of(&encoder.tuned())?),
+            labels: job.trusted,
             epochs: shared.schedule.epochs,
             lr: shared.schedule.lr,
             draw: Draw::OneView,

@@ -29,11 +29,10 @@ impl Method for Simgcd {
 
     fn train(&self, job: &Job) -> Result<Trained> {
         let (shared, rows) = (job.trainer.shared, (0..job.labels.of_row.len()).collect::<Vec<_>>());
-        let ingredients = job.backbone.ingredients("SimGCD", &rows).with(self).with(shared);
         let phase = Phase {
             name: "SimGCD",
-            ingredients: ingredients.value("classes", job.classes),
-            labels: job.labels,
+            ingredients: job.ingredients("SimGCD", &rows).with(self).with(shared),
+            labels: job.trusted,
             epochs: shared.schedule.epochs,
             lr: shared.schedule.lr,
             rule: Rule::sgd(&shared.schedule),
