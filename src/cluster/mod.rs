@@ -30,6 +30,12 @@ use crate::config::Clusterer;
 pub use crate::kernels::Rows;
 use crate::kernels::seeded;
 
+impl Clusterer {
+    pub fn reads_labels(self) -> bool {
+        matches!(self, Self::Guided | Self::SemiWard | Self::SemiKmeans)
+    }
+}
+
 /// How to partition some rows.
 #[derive(Clone, Copy, Debug)]
 pub struct Clustering<'a> {

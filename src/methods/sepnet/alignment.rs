@@ -11,7 +11,7 @@ use crate::methods::Shared;
 const RANKS: usize = 2;
 
 /// A prototype for every class, known ones first. An absent class has its labelled rows' mean, and any other the mean
-/// of a cluster of unlabelled rows.
+/// of a cluster.
 pub struct Aligned {
     pub prototypes: Rows,
     pub absent: Vec<usize>,
@@ -53,15 +53,23 @@ impl Aligned {
     ) -> Result<Self> {
         let by_quantile = (shared.absent == AbsentRule::Quantile)
             .then(|| labels.known - (quantile * labels.known as f64).ceil() as usize);
-        let (free, count) = (memory.select(&labels.unlabelled()), classes - by_quantile.unwrap_or(labels.absent.len()));
+        let (free, count) = (labels.unlabelled(), classes - by_quantile.unwrap_or(labels.absent.len()));
         ensure!(
             (1..=free.len()).contains(&count),
             "SEPNet cannot make {count} clusters of {} unlabelled rows; change classes, or set finetune.method=cure",
             free.len()
         );
         let clustering = Clustering { clusterer: shared.schedule.clusterer, count, seed: shared.seed, device };
-        let clusters = clustering.partition(&free, &Labels::new(vec![None; free.len()], 0))?;
-        let unlabelled = centroids(&free, clusters.into_iter().enumerate(), count);
+        // The quantile leaves fewer clusters than there may be known classes, so labels cannot hold one each.
+        let (points, shown) = if by_quantile.is_none() && clustering.clusterer.reads_labels() {
+            let (rows, present) = labels.present();
+            (memory.select(&rows), present)
+        } else {
+            (memory.select(&free), Labels::new(vec![None; free.len()], 0))
+        };
+        let measured = clustering.metric(&points, &shown).map(|metric| metric.apply(&points));
+        let clusters = clustering.partition(measured.as_ref().unwrap_or(&points), &shown)?;
+        let unlabelled = centroids(&points, clusters.into_iter().enumerate(), count);
         let labelled = centroids(memory, labels.labelled(), labels.known);
 
         let candidates: Vec<usize> = (0..labels.known).filter(|&class| !labels.is_absent(class)).collect();

@@ -30,7 +30,7 @@ impl Method for Sepnet {
         sepnet.pretrain_lr.settle(finetune.lr.settle(3e-4));
         sepnet.pretrain_epochs.settle(epochs_for(300, facts.rows, batch_size).min(30));
         finetune.epochs.settle(8);
-        finetune.clusterer.settle(Clusterer::Kmeans);
+        finetune.clusterer.settle(Clusterer::Guided);
         sepnet.peb_weight.settle(if facts.has_images { 0.8 } else { 0.0 });
         sepnet.peb_images.settle(if facts.on_cpu { 4 } else { 128 });
     }

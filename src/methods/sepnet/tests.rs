@@ -88,6 +88,21 @@ fn the_quantile_drops_the_worst_matches() -> Result<()> {
     Ok(())
 }
 
+#[test]
+fn labels_keep_a_large_class_in_one_cluster() -> Result<()> {
+    // Blobs 0 and 1 are one known class. Blob 2 is another, and blob 3, which is new, lies close to it.
+    let mut points = blobs(4, 40, 16, 0.1);
+    for row in (3..160).step_by(4) {
+        let beside = points.row(row - 1).to_vec();
+        points.values[16 * row..][..16].iter_mut().zip(beside).for_each(|(value, other)| *value += other);
+    }
+    let (points, class) = (points.into_unit(), |row: usize| (row % 4).saturating_sub(1));
+    let labels = Labels::new((0..160).map(|row| (row < 80 && row % 4 < 3).then(|| class(row))).collect(), 2);
+    let aligned = Aligned::find(&points, &labels, 3, 0.75, settled::<Sepnet>("").1, &Device::Cpu)?;
+    assert_eq!(aligned.targets(&points, &labels), Vec::from_iter((0..160).map(class)));
+    Ok(())
+}
+
 #[cfg(feature = "cuda")]
 #[test]
 fn on_cuda_both_phases_have_the_cpus_gradients() -> Result<()> {
