@@ -25,7 +25,7 @@ use candle_core::{DType, Result, Tensor};
 pub use arguments::{AdamRule, NOBODY, Partners, SgdRule, TokenFormat};
 pub use attention::{TokenBatch, attend, attention, join_heads, spread_heads};
 pub use cpu::bf16::has_bf16_dot_product;
-pub use cpu::int8::{has_int8_dot_product, int8_weight_bits};
+pub use cpu::int8::{int8_weight_bits, is_int8_quick};
 pub use cpu::matmul::{Operand, product};
 pub use cpu::simd::vectorised;
 use cuda::Gpu;

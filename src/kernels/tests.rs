@@ -67,8 +67,13 @@ fn fused_norm_and_attention_equal_their_twins() -> Result<()> {
 
 #[test]
 fn frozen_layers_equal_the_plain_one_whatever_the_batch() -> Result<()> {
-    let layer = || Linear::new(random("weight", (59, 1101)), random("bias", 59));
-    let (x, residual) = (random("x", (3, 7, 1101)), random("residual", (3, 7, 59)));
+    // Only the second shape takes AVX2's own 8-bit product.
+    [(59, 1101), (48, 1088)].into_iter().try_for_each(assert_frozen_equals_plain)
+}
+
+fn assert_frozen_equals_plain((outputs, inputs): (usize, usize)) -> Result<()> {
+    let layer = || Linear::new(random("weight", (outputs, inputs)), random("bias", outputs));
+    let (x, residual) = (random("x", (3, 19, inputs)), random("residual", (3, 19, outputs)));
     let bf16 = has_bf16_dot_product().then_some((Precision::Bf16, 5e-3));
     for (precision, tolerance) in [(Precision::F32, 1e-5), (Precision::Int8, 0.025)].into_iter().chain(bf16) {
         let frozen = layer().frozen(precision)?;

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::Budget;
 use crate::config::{ByteSize, DeviceChoice, Memory, Precision};
 use crate::error::require;
-use crate::kernels::{Engine, has_bf16_dot_product, has_int8_dot_product, int8_weight_bits};
+use crate::kernels::{Engine, has_bf16_dot_product, int8_weight_bits, is_int8_quick};
 use crate::progress::Reporter;
 use crate::store::{Cache, Digest};
 use crate::vit::{Architecture, is_verified_in_int8};
@@ -97,7 +97,7 @@ impl Machine {
     /// For the model of this name.
     pub fn usual_precision(&self, model: &str) -> Precision {
         match self.choice {
-            DeviceChoice::Cpu if has_int8_dot_product() && is_verified_in_int8(model) => Precision::Int8,
+            DeviceChoice::Cpu if is_int8_quick() && is_verified_in_int8(model) => Precision::Int8,
             DeviceChoice::Cpu if has_bf16_dot_product() => Precision::Bf16,
             DeviceChoice::Cpu => Precision::F32,
             DeviceChoice::Cuda(_) => Precision::F16,

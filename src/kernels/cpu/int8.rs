@@ -8,18 +8,21 @@ use rten_tensor::Matrix;
 use rten_vecmath::MinMax;
 
 use super::gelu::rough_gelu;
+#[cfg(target_arch = "x86_64")]
+use super::grouped::Grouped;
 use super::matmul::SHAPES_AGREE;
 use super::vectorised;
 use crate::kernels::arguments::Then;
 
 type Gemm = GemmExecutor<u8, i8, i32>;
 
-/// Whether the processor sums 8-bit products at full width in one instruction (AVX-512 VNNI, or Arm's dot product).
-pub fn has_int8_dot_product() -> bool {
-    #[cfg(target_arch = "aarch64")]
-    return std::arch::is_aarch64_feature_detected!("dotprod");
-    #[cfg(not(target_arch = "aarch64"))]
-    return cfg!(target_arch = "x86_64") && rten_simd::is_avx512_supported() && !Gemm::new().may_saturate();
+/// Whether the processor multiplies 8-bit integers much more quickly than floats.
+pub fn is_int8_quick() -> bool {
+    cfg_select! {
+        target_arch = "x86_64" => is_x86_feature_detected!("avx2"),
+        target_arch = "aarch64" => std::arch::is_aarch64_feature_detected!("dotprod"),
+        _ => false,
+    }
 }
 
 /// Without VNNI, pairs of products are summed in 16 bits, which 7-bit weights cannot overflow.
@@ -27,15 +30,22 @@ pub fn int8_weight_bits() -> u32 {
     if Gemm::new().may_saturate() { 7 } else { 8 }
 }
 
+enum Steps {
+    Packed(PackedBMatrix<i8>),
+    #[cfg(target_arch = "x86_64")]
+    Grouped(Grouped),
+}
+
 pub struct Int8Weights {
-    packed: PackedBMatrix<i8>,
+    steps: Steps,
+    inputs: usize,
     scales: Vec<f32>,
     bias: Vec<f32>,
 }
 
 /// The nearest integer's low bits, which adding 1.5 * 2^23 leaves at the foot of the mantissa.
 #[inline(always)]
-fn round(value: f32) -> u32 {
+pub(super) fn round(value: f32) -> u32 {
     (value + 12_582_912.0).to_bits()
 }
 
@@ -58,6 +68,10 @@ pub(super) fn to_steps(values: &[f32], limit: f32, steps: &mut [i8]) -> f32 {
 impl Int8Weights {
     pub fn new(weight: &[f32], bias: Vec<f32>) -> Self {
         let (gemm, inputs) = (Gemm::new(), weight.len() / bias.len());
+        #[cfg(target_arch = "x86_64")]
+        if let Some((grouped, scales)) = gemm.may_saturate().then(|| Grouped::new(weight, bias.len())).flatten() {
+            return Self { steps: Steps::Grouped(grouped), inputs, scales, bias };
+        }
         let limit = f32::from(i8::MAX >> (8 - int8_weight_bits()));
         let mut steps = vec![0i8; weight.len()];
         let scales = (steps.par_chunks_mut(inputs).zip(weight.par_chunks(inputs)))
@@ -69,22 +83,16 @@ impl Int8Weights {
             })
             .collect();
         let packed = gemm.prepack_b(Matrix::from_data([bias.len(), inputs], &steps[..]).transposed());
-        Self { packed, scales, bias }
+        Self { steps: Steps::Packed(packed), inputs, scales, bias }
     }
 
     pub fn apply(&self, x: &[f32], then: Then<&[f32]>) -> Vec<f32> {
-        let (gemm, inputs, outputs) = (Gemm::new(), self.packed.rows(), self.bias.len());
-        let rows = x.len() / inputs;
-        let (steps, row_scales, zero_point) = quantise(x, inputs);
-        let quantised = Matrix::from_data([rows, inputs], &steps[..]);
-        let quantised =
-            gemm.prepack_a_quantized(quantised, QuantParams { zero_point: &zero_point }).expect(SHAPES_AGREE);
-        let mut sums = Vec::with_capacity(rows * outputs);
-        let (a, b) = (GemmInputA::Packed(&quantised), GemmInputB::Packed(&self.packed));
-        gemm.gemm_uninit(&mut sums.spare_capacity_mut()[..rows * outputs], a, b, GemmUninitOptions::default())
-            .expect(SHAPES_AGREE);
-        // SAFETY: the product wrote every value.
-        unsafe { sums.set_len(rows * outputs) };
+        let ((steps, row_scales, zeros), outputs) = (quantise(x, self.inputs), self.bias.len());
+        let sums = match &self.steps {
+            Steps::Packed(packed) => multiply(&steps, &zeros, packed),
+            #[cfg(target_arch = "x86_64")]
+            Steps::Grouped(grouped) => grouped.multiply(&steps, &zeros),
+        };
 
         // The sums become floats where they lie.
         let mut out: Vec<f32> = bytemuck::cast_vec(sums);
@@ -113,6 +121,18 @@ impl Int8Weights {
         }
         out
     }
+}
+
+/// The products of some rows of `steps`, less their zeros.
+fn multiply(steps: &[u8], zero_point: &[u8], weights: &PackedBMatrix<i8>) -> Vec<i32> {
+    let (gemm, count) = (Gemm::new(), zero_point.len() * weights.cols());
+    let rows = Matrix::from_data([zero_point.len(), weights.rows()], steps);
+    let rows = gemm.prepack_a_quantized(rows, QuantParams { zero_point }).expect(SHAPES_AGREE);
+    let (mut sums, a, b) = (Vec::with_capacity(count), GemmInputA::Packed(&rows), GemmInputB::Packed(weights));
+    gemm.gemm_uninit(&mut sums.spare_capacity_mut()[..count], a, b, GemmUninitOptions::default()).expect(SHAPES_AGREE);
+    // SAFETY: the product wrote every value.
+    unsafe { sums.set_len(count) };
+    sums
 }
 
 /// Each row in steps from its least to its greatest value, with the size of a step and the step that is zero.

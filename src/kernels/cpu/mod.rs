@@ -4,6 +4,8 @@ pub mod attention;
 pub mod bf16;
 pub mod descent;
 pub mod gelu;
+#[cfg(target_arch = "x86_64")]
+mod grouped;
 pub mod int8;
 pub mod linear;
 pub mod matmul;
