@@ -34,7 +34,8 @@ type Cluster<'a> = (&'a [f32], Vec<usize>);
 /// What becomes of those clusters.
 #[derive(Default)]
 struct Verdict<'a> {
-    /// Further prototypes of known classes.
+    /// The known classes' prototypes, if they change, and their further ones.
+    known: Option<Rows>,
     modes: Vec<(usize, Vec<f32>)>,
     new: Vec<Cluster<'a>>,
     /// The places of rows that are new, and have yet to be grouped.
@@ -53,8 +54,8 @@ impl Familiarity {
         let found = prototypes.iter().skip(known).zip(members.split_off(known));
         let found = Vec::from_iter(found.filter(|found| self.step > 1 || !found.1.is_empty()));
         let dominant = self.owner(&Vec::from_iter(0..self.rows.len()), 0.75).filter(|&class| !labels.is_absent(class));
-        let Verdict { modes, new, strangers } = match dominant {
-            Some(class) => self.by_row(class, members.swap_remove(class), found, points, labels)?,
+        let Verdict { known: renewed, modes, new, strangers } = match dominant {
+            Some(class) => self.by_row(class, members.concat(), found, points, labels)?,
             None => self.by_cluster(members, found, labels),
         };
 
@@ -68,7 +69,7 @@ impl Familiarity {
         new.truncate(most - known);
 
         let (modes, further): (Vec<usize>, Vec<Vec<f32>>) = modes.into_iter().unzip();
-        let mut rows = prototypes.select(&Vec::from_iter(0..known));
+        let mut rows = renewed.unwrap_or_else(|| prototypes.select(&Vec::from_iter(0..known)));
         rows.values.extend(new.into_iter().map(|cluster| cluster.1).chain(further).flatten());
         Ok(Prototypes { rows, modes })
     }
@@ -100,19 +101,20 @@ impl Familiarity {
         verdict
     }
 
-    /// Where one `class` has most of the rows, the clusters are mostly cuts through it. So its `own` rows and theirs
-    /// are judged one by one, and those that stay get enough modes to keep them from the strangers' prototypes.
+    /// Where one `class` has most of the rows, the clusters are mostly cuts through it, even those of other known
+    /// classes. So the rows `in_known` clusters and in the cuts are judged one by one, and the class gets enough modes
+    /// to keep its rows from the other prototypes.
     fn by_row<'a>(
         &self,
         class: usize,
-        mut own: Vec<usize>,
+        in_known: Vec<usize>,
         found: Vec<Cluster<'a>>,
         points: &Rows,
         labels: &Labels,
     ) -> Result<Verdict<'a>> {
         let (new, cuts): (Vec<_>, Vec<_>) =
             found.into_iter().partition(|(_, places)| 2.0 * self.mean_rank(places) < FALSE_DISCOVERIES);
-        own.extend(cuts.into_iter().flat_map(|(_, places)| places));
+        let mut own = Vec::from_iter(in_known.into_iter().chain(cuts.into_iter().flat_map(|(_, places)| places)));
         let ranks = self.plain_ranks(&own);
         // A few labels can prove no row a stranger. But whoever labels one class alone expects that there are some.
         let unusual = Vec::from_iter((0..own.len()).filter(|&i| ranks[i] < UNUSUAL));
@@ -120,13 +122,16 @@ impl Familiarity {
         let strangers = if is_presumed { unusual } else { discoveries(&ranks) };
         let mut strangers = Vec::from_iter(strangers.into_iter().map(|i| own[i]));
         strangers.sort_unstable();
-        own.retain(|place| self.ranks[*place].1 == class && strangers.binary_search(place).is_err());
+        own.retain(|place| strangers.binary_search(place).is_err());
+        let placed = own.iter().map(|&place| (self.rows[place], self.ranks[place].1));
+        let known = Some(centroids(points, labels.labelled().chain(placed), labels.known));
+        own.retain(|&place| self.ranks[place].1 == class);
 
         let labelled = self.labelled.iter().copied().filter(|&row| labels.of_row[row] == Some(class));
         let points = points.select(&Vec::from_iter(own.iter().map(|&place| self.rows[place]).chain(labelled)));
         let count = points.len().isqrt();
         let centres = centroids(&points, Tree::build(&points, &Device::Cpu)?.cut(count).into_iter().enumerate(), count);
-        Ok(Verdict { modes: centres.iter().map(|centre| (class, centre.to_vec())).collect(), new, strangers })
+        Ok(Verdict { known, modes: centres.iter().map(|centre| (class, centre.to_vec())).collect(), new, strangers })
     }
 
     fn mean_rank(&self, places: &[usize]) -> f32 {
@@ -203,5 +208,15 @@ mod tests {
             let named = |own: bool| (0..221).filter(|&i| (rows[i] % 4 == 0) == own && found[i] == 0).count();
             assert!(named(true) >= 180 && named(false) == 0, "{clusters}: {found:?}");
         }
+    }
+
+    #[test]
+    fn a_small_known_class_gives_back_the_large_ones_rows() {
+        // Blobs 0 and 1 are the large class, and blob 2, which has ten rows, was clustered with blob 1.
+        let rows = Vec::from_iter((0..300).filter(|row| row % 3 < 2 || *row < 30));
+        let class = |row: usize| row % 3 / 2;
+        let labels = Labels::new(rows.iter().map(|&row| (row / 3 % 2 == 0).then(|| class(row))).collect(), 2);
+        let found = regrouped(&blobs(3, 100, 32, 0.5).select(&rows), &labels, |i| (rows[i] % 3).min(1));
+        assert_eq!(found, Vec::from_iter(rows.into_iter().map(class)));
     }
 }
