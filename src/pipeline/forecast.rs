@@ -5,6 +5,7 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 
 use super::source::Source;
+use super::speed::{seconds_per_picture, seconds_per_product};
 use crate::config::{ByteSize, Patches, Precision, Views, spelling};
 use crate::error::require;
 use crate::kernels::{Shelf, host_memory};
@@ -13,15 +14,19 @@ use crate::plan::Plan;
 use crate::survey::Trial;
 use crate::tokens::{Budget, Images, Placement, Tools};
 
-/// Measured on one AVX-512 core: seconds for one value of an embedding to pass through all stages, to be surveyed and
-/// clustered, and for one value of a view's tokens to pass through a training step.
-const SECONDS_PER_VALUE: f64 = 1e-7;
-const SECONDS_PER_CLUSTERED_VALUE: f64 = 1.5e-6;
-const SECONDS_PER_TRAINED_VALUE: f64 = 4e-9;
+/// Work in multiplications of a matrix product in f32, or what takes as long. For each value of an embedding: to pass
+/// through all stages, to be surveyed and clustered, and to pass through an adapter's training step.
+const PER_VALUE: f64 = 8e3;
+const PER_CLUSTERED_VALUE: f64 = 1e5;
+const PER_ADAPTED_VALUE: f64 = 5e3;
+/// For each value of a view's tokens: to pass through a training step, and through a block's attention and norms.
+const PER_TRAINED_VALUE: f64 = 600.0;
+const PER_ATTENDED_VALUE: f64 = 700.0;
 
 struct Cost {
-    /// On one core. A GPU's rates are not known.
-    seconds: f64,
+    /// A CPU's work: the views that go through the frozen blocks, and the multiplications of all the rest.
+    views: usize,
+    products: f64,
     memory: usize,
     /// Of the results, which are in the cache and in the output folder.
     results: usize,
@@ -46,45 +51,51 @@ impl Forecast<'_> {
         let trained = plan.training.as_ref().map_or(0, |_| plan.drawn.len());
         let worked_on = trained.max(plan.grouping.rows.min(all));
         let mut cost = Cost {
-            seconds: (all * width) as f64 * SECONDS_PER_VALUE
-                + (worked_on.min(20_000) * width) as f64 * SECONDS_PER_CLUSTERED_VALUE,
+            views: all,
+            products: width as f64 * (all as f64 * PER_VALUE + worked_on.min(20_000) as f64 * PER_CLUSTERED_VALUE),
             // Ward holds its rows several times over, once in f64.
             memory: 100_000_000 + 700 * all + worked_on * (8 * width + 24 * width.min(1024)),
             results: all * (8 * width + 200),
             bank: 0,
         };
+        let seen = plan.training.as_ref().map_or(0, |training| {
+            let tried = if training.trial { Trial::size(trained, plan.classes.unwrap_or(0)) } else { 0 };
+            2 * training.shared.schedule.epochs * (trained + tried)
+        });
         let Some((model, precision)) = images.map(|images| (images.architecture(), images.model.precision)) else {
-            return cost;
+            return Cost { products: cost.products + (seen * width) as f64 * PER_ADAPTED_VALUE, ..cost };
         };
-        let (format, weights, mut passes) =
-            (model.token_format(precision == Precision::Int8), 12 * width * width * model.depth, all);
-        if let Some(Training { shared: Shared { schedule, views, .. }, trial, .. }) = plan.training {
-            let tried = if trial { Trial::size(trained, plan.classes.unwrap_or(0)) } else { 0 };
-            let seen = 2 * schedule.epochs * (trained + tried);
-            passes += if views == Views::Fresh { seen } else { trained * (views.stored() - 1) };
-            cost.seconds += seen as f64 * (format.tokens * width) as f64 * SECONDS_PER_TRAINED_VALUE;
+        let (format, weights) = (model.token_format(precision == Precision::Int8), 12 * width * width * model.depth);
+        if let Some(Training { shared: Shared { views, .. }, .. }) = plan.training {
+            cost.views += if views == Views::Fresh { seen } else { trained * (views.stored() - 1) };
+            cost.products += seen as f64 * (format.tokens * width) as f64 * PER_TRAINED_VALUE;
             cost.bank = if self.tools.machine.on_cpu() { trained * views.stored() * format.bytes() } else { 0 };
         }
-        // Measured floating-point operations a second.
-        let rate = match precision {
-            Precision::Int8 => 6.3e11,
-            Precision::Bf16 => 3.9e11,
-            _ => 2.2e11,
-        };
-        cost.seconds += passes as f64 * (2 * weights * format.tokens) as f64 / rate;
         cost.memory += 9 * weights;
         cost.results += 4 * weights + all * 4 * width * model.squares(self.patches);
         cost
     }
 
+    /// On this machine's CPU.
+    fn seconds(&self, cost: &Cost) -> Result<f64> {
+        let per_product = seconds_per_product(Precision::F32)?;
+        let Some(images) = self.source.images(self.tools) else { return Ok(cost.products * per_product) };
+        let (model, frozen) = (images.architecture(), seconds_per_product(images.model.precision)?);
+        let values = (model.token_format(false).tokens * model.width) as f64;
+        let block = values * (12.0 * model.width as f64 * frozen + PER_ATTENDED_VALUE * per_product);
+        let view = model.last_block() as f64 * block + seconds_per_picture(images)?;
+        let patches = if self.patches == Patches::None { 0.0 } else { images.dataset.labels.len() as f64 * block };
+        Ok(cost.products * per_product + cost.views as f64 * view + patches)
+    }
+
     /// Says the plan, and refuses one that this machine or the folder `out` cannot hold.
     pub fn announce(&self, out: &Path) -> Result<()> {
-        let Cost { seconds, memory, results, bank } = self.cost();
-        let time = match seconds / rayon::current_num_threads() as f64 {
-            _ if !self.tools.machine.on_cpu() => String::new(),
-            seconds @ ..100.0 => format!("{:.0} s, ", seconds.ceil()),
-            seconds @ ..10_000.0 => format!("{:.0} minutes, ", seconds / 60.0),
-            seconds => format!("{:.0} hours, ", seconds / 3600.0),
+        let cost @ Cost { memory, results, bank, .. } = self.cost();
+        let time = match self.tools.machine.on_cpu().then(|| self.seconds(&cost)).transpose()? {
+            None => String::new(),
+            Some(seconds @ ..100.0) => format!("{:.0} s, ", seconds.ceil()),
+            Some(seconds @ ..10_000.0) => format!("{:.0} minutes, ", seconds / 60.0),
+            Some(seconds) => format!("{:.0} hours, ", seconds / 3600.0),
         };
         let [memory, disk, results] = [memory, 2 * results + bank, results].map(size);
         self.describe()?;

@@ -14,6 +14,7 @@ mod renumber;
 mod report;
 mod run;
 mod source;
+mod speed;
 mod stage;
 mod survey;
 
