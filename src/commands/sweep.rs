@@ -11,7 +11,7 @@ use arrow_array::types::Float64Type;
 use arrow_array::{ArrayRef, Float64Array, Int64Array};
 use serde::{Deserialize, Serialize};
 
-use super::naming::suffix;
+use super::naming::{in_full, suffix};
 use crate::config::{flatten, read_toml, spelling};
 use crate::pipeline::{Run, Stage, evaluate};
 use crate::plan::Settings;
@@ -117,7 +117,7 @@ pub fn sweep(base: &Settings, plan: &Sweep, out: &Path, cache: &Cache, reporter:
     // A mistake in the last variant is found before the first one runs.
     let (runs, variants, seeds) = (plan.settings(base)?, plan.expanded()?, plan.seeds.len().max(1));
     let folder = |variant: &Variant, seed| {
-        out.join(format!("run{}", suffix(&[&variant.set[..], &[format!("seed={seed}")]].concat())))
+        out.join(format!("run{}", suffix(&[&variant.set[..], &[format!("seed={seed}")]].concat(), in_full)))
     };
     let runs: Vec<_> =
         runs.iter().map(|(variant, settings)| (variant, settings, folder(variant, settings.seed))).collect();

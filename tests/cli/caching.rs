@@ -12,7 +12,7 @@ fn only_what_a_setting_touches_runs_again() {
     assert_eq!(project.outcomes("run tiny.toml"), ALL_FRESH);
     assert_eq!(project.outcomes("run runs/tiny/settings.toml"), ALL_FRESH);
     assert_eq!(project.outcomes("cluster tiny.toml --set cluster.method=ward"), "cached cached computed");
-    assert!(project.path("runs/tiny_cluster.method-ward/assignments.parquet").exists());
+    assert!(project.path("runs/tiny_ward/assignments.parquet").exists());
     assert_eq!(
         project.outcomes("run tiny.toml --out runs/tiny --set extract.patches=none"),
         "computed fresh fresh fresh fresh"
@@ -91,7 +91,7 @@ fn two_sources_of_one_name_get_two_folders() {
     let project = Project::with_photos(4);
     (0..3).for_each(|class| project.write(&format!("other/photos/{class}.png"), photo(class, 0)));
     let out = |source: &str| project.json(&format!("extract {source} --set backbone.model=model"))["out"].clone();
-    let (first, second) = ("runs/photos_backbone.model-model", "runs/photos_backbone.model-model-2");
+    let (first, second) = ("runs/photos_model", "runs/photos_model-2");
     assert_eq!([out("photos"), out("other/photos"), out("./photos/")], [first, second, first]);
 }
 
