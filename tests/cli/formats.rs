@@ -42,3 +42,15 @@ fn a_run_of_format_1_still_predicts_and_exports() {
     project.write("photos/red/red-0.png", crate::project::photo(1, 50));
     crate::project::assert_fails(&mut project.command("export images --folder changed"), &["have changed"]);
 }
+
+#[test]
+fn a_saved_model_of_format_1_still_predicts() {
+    let model = newkind::Model::load(with(Project::empty(), 1).path("saved.model")).unwrap();
+    // The rows that it was fitted on.
+    let value = |i: usize| f32::from(i / 6 % 3 == i % 6) + 0.2 * ((i * i % 97) as f32 / 97.0);
+    let found = model.predict(&newkind::Embeddings::new((0..360).map(value).collect(), 6).unwrap()).unwrap();
+    for rows in [&found[..], model.assignments()] {
+        let names = Vec::from_iter(rows.iter().map(|row| model.categories()[row.category].name.as_str()));
+        assert_eq!(names, ["heron", "egret", "new-001"].repeat(20));
+    }
+}
