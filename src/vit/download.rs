@@ -130,7 +130,8 @@ impl<'a> Snapshot<'a> {
             );
             match pieces.recv_timeout(Duration::from_millis(100)) {
                 Ok((total, piece)) => {
-                    if done == 0 {
+                    if done == 0 && total >= MEGABYTE {
+                        self.reporter.note(&format!("downloading {} MB of {}", total / MEGABYTE, self.id));
                         self.reporter.begin("download, MB", 0, (total / MEGABYTE) as usize);
                     }
                     out.write_all(&piece)?;
