@@ -71,6 +71,9 @@ def measure(newkind: str, task: Task, source: Path, seed: int, overrides: list[s
             "Estimated": 100 * metrics["estimated_accuracy"],
             "ECE, %": 100 * error,
         }
+        figures["Untrained"] = 100 * run("finetune.method=none")["metrics"]["all"]
+        if trial := metrics.get("trial"):
+            print(f"  the trial: {trial}", file=sys.stderr)
         if kind == "compared":
             figures["All, count given"] = 100 * run(f"classes={classes}")["metrics"]["all"]
             for method in ("semi-kmeans", "semi-ward", "guided"):

@@ -130,7 +130,9 @@ impl Forecast<'_> {
         let which = |rows: usize| if rows < all { format!("a sample of {rows}") } else { "all".into() };
         match &plan.training {
             None if known == 0 => say("no training, since nothing is labelled".into()),
-            None if plan.lacks_labels => say("no training, since it gains nothing with so few known classes".into()),
+            None if plan.lacks_labels => {
+                say("no training, since it gains nothing with so few known classes; finetune.trial=true trains".into())
+            }
             None => say("no training".into()),
             Some(Training { method, rows, shared, .. }) => {
                 say(format!("{} on {} {noun}: {} epochs", spelling(method), which(*rows), shared.schedule.epochs));

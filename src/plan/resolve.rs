@@ -17,9 +17,8 @@ use crate::vit::Architecture;
 const BANK_SHARE: f64 = 0.8;
 /// The most images that a GPU trains on by default. Every C2P compares each pair of them.
 const MOST_ON_GPU: usize = 50_000;
-/// Classes with several labels. With fewer, no trial can judge training, or an adapter loses as often as it gains.
-const FEWEST_FOR_TRIAL: usize = 2;
-const FEWEST_FOR_ADAPTER: usize = 20;
+/// Classes with several labels. With fewer, training loses as often as it gains, and no trial can tell which it will.
+const FEWEST_TO_TRAIN: usize = 20;
 
 /// What the rows are.
 #[derive(Clone, Copy)]
@@ -100,7 +99,7 @@ impl Settings {
     /// The rows among `guesses` have their label from a model.
     pub(crate) fn resolve(&mut self, labels: &Labels, guesses: &[usize], shape: Shape, on_cpu: bool) -> Result<Plan> {
         let trusted = &labels.without(guesses);
-        let lacks_labels = labels.known == 0 || self.is_training_idle(trusted, shape);
+        let lacks_labels = labels.known == 0 || self.is_training_idle(trusted);
         if lacks_labels {
             self.finetune.method = MethodName::None;
         }
@@ -132,13 +131,12 @@ impl Settings {
     }
 
     /// Whether training was left to newkind, and the labels are too few for it to gain.
-    fn is_training_idle(&self, labels: &Labels, shape: Shape) -> bool {
+    fn is_training_idle(&self, labels: &Labels) -> bool {
         let (finetune, schedule) = (&self.finetune, &self.finetune.schedule);
         let is_left = finetune.method == MethodName::default()
             && (finetune.trial, schedule.epochs, schedule.lr) == Default::default()
             && self.cluster.method != Auto::Is(ClusterMethod::Prototypes);
-        let fewest = if matches!(shape, Shape::Embeddings) { FEWEST_FOR_ADAPTER } else { FEWEST_FOR_TRIAL };
-        is_left && labels.by_class().iter().filter(|rows| rows.len() > 1).count() < fewest
+        is_left && labels.by_class().iter().filter(|rows| rows.len() > 1).count() < FEWEST_TO_TRAIN
     }
 
     fn training(
@@ -201,6 +199,15 @@ impl Settings {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn training_is_left_out_unless_a_person_labelled_many_classes() {
+        let labels = Labels::new((0..400).map(|row| (row < 100).then_some(row % 20)).collect(), 20);
+        let trains = |guesses: &[usize]| {
+            Settings::for_source("rows").resolve(&labels, guesses, Shape::Embeddings, true).unwrap().training.is_some()
+        };
+        assert!(trains(&[]) && trains(&[0, 20, 40]) && !trains(&[0, 20, 40, 60]));
+    }
 
     #[test]
     fn a_benchmarks_pipeline_leaves_nothing_to_the_machine() {

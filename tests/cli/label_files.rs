@@ -119,5 +119,4 @@ fn guesses_name_the_categories_and_no_loss_takes_them_for_labels() {
     let supervised = || project.column("out/history.parquet", "supervised").iter().any(|loss| loss != "0.0");
     assert!(run("original", "--set finetune.epochs=2").contains(&"stage I".into()) && supervised());
     assert!(run("guess", "--set finetune.epochs=2") == ["stage II"; 2] && !supervised());
-    assert!(run("guess", "").is_empty(), "guesses alone are no reason to train");
 }

@@ -44,7 +44,10 @@ impl Project {
     pub fn empty() -> Self {
         let project = Self(tempfile::tempdir().unwrap());
         super::tiny_model::write(&project.path("model"), false);
-        project.write("tiny.toml", "classes = 4\ndevice = 'cpu'\nsource.path = 'photos'\nbackbone.model = 'model'\n");
+        project.write(
+            "tiny.toml",
+            "classes = 4\ndevice = 'cpu'\nsource.path = 'photos'\nbackbone.model = 'model'\nfinetune.trial = true\n",
+        );
         project
     }
 
