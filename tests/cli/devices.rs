@@ -33,7 +33,8 @@ fn jobs_that_ask_for_gpus_run_a_cuda_program_on_them() {
     let project = Project::with_photos(3);
     let submit = |more: &str| {
         // The bank of a CPU would not fit this cache, and that of a GPU is not kept there.
-        let settings = "--set backbone.model=model --set cache.max_size=1KB --set finetune.images=12";
+        let settings =
+            "--set backbone.model=model --set cache.max_size=1KB --set finetune.images=12 --set finetune.trial=true";
         beside(
             &project,
             "sbatch",

@@ -8,7 +8,7 @@ fn a_sweep_shares_the_cache_and_gives_one_table() {
         "plan.toml",
         "seeds = [0, 1]\n[[variants]]\nname = 'right'\n[[variants]]\nname = 'too few'\nset = ['classes=3']",
     );
-    let sweep = "sweep tiny.toml --plan plan.toml --set split.protocol=gcd --out out --grid";
+    let sweep = "sweep tiny.toml --plan plan.toml --set split.protocol=gcd --set finetune.trial=auto --out out --grid";
     assert_fails(&mut project.command(&format!("{sweep} cluster.method=ward,wart")), &["wart"]);
     assert!(!project.path("out").exists());
 
