@@ -196,11 +196,15 @@ mod tests {
         for zero in [0, 100, 255] {
             let sums = grouped.multiply(&steps, &[zero; 13]);
             for (row, output) in (0..13).flat_map(|row| (0..32).map(move |output| (row, output))) {
-                let inputs = steps[row * 6976..][..6976].iter().map(|&step| f32::from(step) - f32::from(zero));
-                let terms = Vec::from_iter(inputs.zip(&weight[output * 6976..]).map(|(input, weight)| input * weight));
-                let (exact, size) = (terms.iter().sum::<f32>(), terms.iter().map(|term| term.abs()).sum::<f32>());
-                let found = sums[32 * row + output] as f32 * scales[output];
-                assert!((found - exact).abs() <= 0.02 * size, "row {row}, output {output}: {found} for {exact}");
+                let term = |input: usize| {
+                    let block = &grouped.blocks[output / OUTPUTS * (6976 / INPUTS) + input / INPUTS];
+                    let step = i64::from(block.steps[input % INPUTS / 4][output % OUTPUTS][input % 4]);
+                    let multiple = i64::from(block.multiples[output % OUTPUTS][input % 4 / 2]);
+                    let rounding = (step * multiple) as f32 - weight[6976 * output + input] / scales[output];
+                    assert!(rounding.abs() <= 0.501 * multiple as f32, "output {output}, input {input}");
+                    step * multiple * (i64::from(steps[6976 * row + input]) - i64::from(zero))
+                };
+                assert_eq!(i64::from(sums[32 * row + output]), (0..6976).map(term).sum::<i64>(), "{row}, {output}");
             }
         }
     }
