@@ -29,7 +29,8 @@ pub fn embed(
     let checkpoint = Checkpoint::find(&settings.backbone.model, &cache, &*reporter)?;
     let machine = settings.machine(Some(&checkpoint.architecture), Some(&cache), &*reporter);
     let mut all = Rows { values: Vec::new(), width: checkpoint.architecture.width };
-    let model = &Pretrained::new(checkpoint, settings.extract.fit, settings.precision(&machine)?, &machine);
+    let fit = settings.extract.fit.settle(checkpoint.architecture.usual_fit());
+    let model = &Pretrained::new(checkpoint, fit, settings.precision(&machine)?, &machine);
     let (ids, labels) = (tables::texts((0..images.len()).map(|row| Some(row.to_string()))), vec![None; images.len()]);
     let dataset = &Dataset::of_images(ids, labels, images, Path::new("embed"), &cache);
     let tools = &Tools { machine, cache_size: ByteSize(cache.limit(settings.cache.max_size)?), cache, reporter };

@@ -133,7 +133,7 @@ impl Default for Backbone {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Extract {
     pub patches: Patches,
-    pub fit: Fit,
+    pub fit: Auto<Fit>,
     pub precision: Auto<Precision>,
 }
 
@@ -146,12 +146,12 @@ pub enum Patches {
     None,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Fit {
-    #[default]
     Crop,
     Pad,
+    Stretch,
 }
 
 /// The arithmetic of the frozen blocks. What trains has weights in f32.

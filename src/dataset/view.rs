@@ -23,7 +23,7 @@ pub struct View {
 impl View {
     /// The side that an image is resized to before cropping: 256 for a view of 224.
     fn frame(self) -> usize {
-        if self.fit == Fit::Pad && self.number == 0 { self.size } else { self.size * 8 / 7 }
+        if self.fit != Fit::Crop && self.number == 0 { self.size } else { self.size * 8 / 7 }
     }
 
     /// Along one side: where what is seen starts in the resized image and in the view, and how long it is.
@@ -39,18 +39,22 @@ impl View {
     pub fn picture(self, bytes: &[u8], digest: Digest, on_cpu: bool) -> Result<Picture> {
         let decoded = decode(bytes, OVERSAMPLING * self.frame())?;
         let (width, height) = decoded.size;
-        let fitted = if self.fit == Fit::Crop { width.min(height) } else { width.max(height) };
+        let fitted = |side: usize| match self.fit {
+            Fit::Crop => width.min(height),
+            Fit::Pad => width.max(height),
+            Fit::Stretch => side,
+        };
         let mut rng = seeded(self.seed, format!("view {} of {digest}", self.number));
         // Only the part that is seen is resized. The filter still reads past its edges, as if all had been.
         let spans = [(width, decoded.pixels.width()), (height, decoded.pixels.height())].map(|(side, size)| {
-            let resized = (side * self.frame() / fitted).max(1);
+            let resized = (side * self.frame() / fitted(side)).max(1);
             let ([from, to, len], whole) = (self.seen(resized, &mut rng), side as f64 / decoded.shrunk_by as f64);
             let start = from as f64 * whole / resized as f64;
             let extent = (len as f64 * whole / resized as f64).min((whole - start).next_down());
             Span { size: size as usize, start, extent, to, len }
         });
-        Picture { pixels: decoded.pixels.into_raw(), spans, mirrored: self.number % 2 == 1, side: self.size }
-            .prepared(on_cpu)
+        let (mirrored, linear) = (self.number % 2 == 1, self.fit == Fit::Stretch);
+        Picture { pixels: decoded.pixels.into_raw(), spans, mirrored, linear, side: self.size }.prepared(on_cpu)
     }
 }
 
@@ -86,6 +90,12 @@ mod tests {
     }
 
     #[test]
+    fn stretching_fills_the_view_with_the_whole_frame() {
+        let pixels = view(28, 7, Fit::Stretch, 0, 0);
+        assert_eq!((pixels[0], pixels[28 * 28 - 1]), ([0, 0, 0], [27, 6, 0]));
+    }
+
+    #[test]
     fn random_views_follow_the_seed_and_odd_ones_are_mirrored() {
         let [first, again, other] = [0, 0, 1].map(|seed| view(200, 32, Fit::Crop, 1, seed));
         assert!(first == again && first != other);
@@ -95,7 +105,9 @@ mod tests {
     #[test]
     fn any_shape_can_be_viewed() {
         for (width, height) in [(1, 1), (1, 900), (900, 1), (33, 77)] {
-            for (fit, number) in [(Fit::Crop, 0), (Fit::Crop, 1), (Fit::Pad, 0), (Fit::Pad, 2)] {
+            for (fit, number) in
+                [(Fit::Crop, 0), (Fit::Crop, 1), (Fit::Pad, 0), (Fit::Pad, 2), (Fit::Stretch, 0), (Fit::Stretch, 1)]
+            {
                 assert!(view(width, height, fit, number, 0).iter().any(|pixel| pixel[2] == 0));
             }
         }

@@ -24,7 +24,7 @@ pub struct PatchEmbedding {
     pub patching: Patching,
     /// It takes a patch's pixels with their channels last.
     pub layer: Linear,
-    /// `(1, tokens, width)`: the CLS token with its position added, and then the patches' positions.
+    /// `(1, tokens, width)`: any CLS token with its position added, and then the patches' positions.
     pub positions: Tensor,
     pub precision: Precision,
 }
@@ -39,6 +39,8 @@ impl PatchEmbedding {
         let (_, tokens, width) = self.positions.dims3()?;
         let part = |first, len| self.positions.narrow(1, first, len)?.expand((pictures.len(), len, width));
         let pixels = cpu::pictures::cut_patches(pictures, self.patching)?;
-        Tensor::cat(&[part(0, 1)?.contiguous()?, self.layer.forward_add(&pixels, &part(1, tokens - 1)?)?], 1)
+        let lead = tokens - pixels.dim(1)?;
+        let patches = self.layer.forward_add(&pixels, &part(lead, tokens - lead)?)?;
+        if lead == 0 { Ok(patches) } else { Tensor::cat(&[part(0, lead)?.contiguous()?, patches], 1) }
     }
 }

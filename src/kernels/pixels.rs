@@ -38,6 +38,8 @@ pub struct Picture {
     /// Across, then down.
     pub spans: [Span; 2],
     pub mirrored: bool,
+    /// Whether it is resized with the bilinear filter, and not the bicubic.
+    pub linear: bool,
     /// Of the view.
     pub side: usize,
 }
@@ -45,7 +47,7 @@ pub struct Picture {
 impl Picture {
     /// Pixels that are the view already.
     pub fn rendered(pixels: Vec<u8>, side: usize) -> Self {
-        Self { pixels, spans: [Span::whole(side); 2], mirrored: false, side }
+        Self { pixels, spans: [Span::whole(side); 2], mirrored: false, linear: false, side }
     }
 
     pub(super) fn is_rendered(&self) -> bool {

@@ -96,9 +96,12 @@ fn open(mut settings: Settings, out: PathBuf, cache: Cache, reporter: Arc<dyn Re
         test.as_ref().is_none_or(|test| test.0.kind == dataset.kind),
         "the source holds {noun}, and source.test must too"
     );
-    let pretrained =
-        |checkpoint| Content::Images(Pretrained::new(checkpoint, settings.extract.fit, precision, &machine).into());
-    let source = Source::new(dataset, checkpoint.map_or(Content::Embeddings, pretrained), &settings.split, &machine)?;
+    let pretrained = |checkpoint: Checkpoint| {
+        let fit = settings.extract.fit.settle(checkpoint.architecture.usual_fit());
+        Content::Images(Pretrained::new(checkpoint, fit, precision, &machine).into())
+    };
+    let content = checkpoint.map_or(Content::Embeddings, pretrained);
+    let source = Source::new(dataset, content, &settings.split, &machine)?;
     let (tools, answers) = (Tools { machine, cache, cache_size, reporter }, Answers::new(truth, test));
     let (chosen, asked) = ((asked, chosen), Settings { source: settings.source.clone(), ..as_given }.to_toml()?);
     Ok(Run { settings, asked, plan, bits, source, answers, out, chosen, survey: OnceLock::new(), tools })

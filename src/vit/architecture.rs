@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
-use crate::config::Patches;
+use crate::config::{Fit, Patches};
 use crate::kernels::TokenFormat;
 
 /// The papers' view. A model trained on smaller images keeps its own size.
@@ -12,7 +12,10 @@ const IMAGE_SIZE: usize = 224;
 #[derive(Clone, Debug, PartialEq)]
 pub struct Architecture {
     pub width: usize,
+    /// An attention pool counts as the last block.
     pub depth: usize,
+    /// Without a CLS token, the feature is from an attention pool, as in SigLIP.
+    pub has_cls: bool,
     pub heads: usize,
     pub patch: usize,
     pub image_size: usize,
@@ -39,38 +42,50 @@ impl Architecture {
 
     /// `config` is timm's or Transformers', `kernel` the shape of the patch embedding, and `positions` the number of
     /// stored positions.
-    pub(super) fn read(config: &Value, kernel: &[usize], positions: usize, depth: usize) -> Result<Self> {
+    pub(super) fn read(
+        config: &Value,
+        kernel: &[usize],
+        positions: usize,
+        depth: usize,
+        has_cls: bool,
+    ) -> Result<Self> {
         let &[width, 3, patch, _] = kernel else { anyhow::bail!("its patch embedding has the shape {kernel:?}") };
-        let first = |pointers: &[&str]| pointers.iter().find_map(|pointer| config.pointer(pointer));
-        let colours =
-            |pointers: &[&str], imagenet| first(pointers).map_or(Ok(imagenet), serde::Deserialize::deserialize);
+        let own = [config.get("vision_config"), Some(config)];
+        let first = |pointers: &[&str]| {
+            pointers.iter().find_map(|pointer| own.iter().flatten().find_map(|config| config.pointer(pointer)))
+        };
+        let colours = |pointers: &[&str], usual| first(pointers).map_or(Ok(usual), serde::Deserialize::deserialize);
         // Transformers' `vit` is trained with ImageNet's statistics or with halves, and its config does not say which.
         let is_stated = first(&["/image_mean"]).and(first(&["/image_std"])).is_some();
         ensure!(
-            is_stated || first(&["/model_type"]).is_none_or(|kind| kind == "dinov2"),
+            is_stated || !has_cls || first(&["/model_type"]).is_none_or(|kind| kind == "dinov2"),
             "it does not say how its pixels were normalised; put it in a folder with a preprocessor_config.json that \
              gives image_mean and image_std"
         );
         let activation = first(&["/hidden_act"]).and_then(Value::as_str).unwrap_or("gelu");
-        ensure!(activation == "gelu", "its activation is {activation}, not gelu");
+        // The tanh form is within 5e-4 of the exact one, which stands in for it.
+        ensure!(["gelu", "gelu_pytorch_tanh"].contains(&activation), "its activation is {activation}, not gelu");
         let heads = match first(&["/num_attention_heads", "/model_args/num_heads"]) {
             Some(heads) => heads.as_u64().context("its number of heads is not a number")? as usize,
             // timm's config names no heads. Up to ViT-L each is 64 wide; the larger models have 16.
             None => (width / 64).min(16),
         };
         ensure!(heads > 0 && width % heads == 0, "its width {width} does not divide among {heads} heads");
-        let grid = positions.saturating_sub(1).isqrt();
-        ensure!(grid > 0 && grid * grid + 1 == positions, "its {positions} positions are not a square grid and a CLS");
+        let grid = positions.isqrt();
+        let is_square = grid > 0 && grid * grid + usize::from(has_cls) == positions;
+        ensure!(is_square, "its {positions} positions are not a square grid, with a CLS if it has one");
         ensure!(depth > 0 && (1..=IMAGE_SIZE).contains(&patch), "it has {depth} blocks and patches of {patch} pixels");
+        let [mean, deviation] = if has_cls { [[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]] } else { [[0.5; 3]; 2] };
         Ok(Self {
             width,
             depth,
+            has_cls,
             heads,
             patch,
             image_size: grid.min(IMAGE_SIZE / patch) * patch,
             epsilon: first(&["/layer_norm_eps"]).and_then(Value::as_f64).unwrap_or(1e-6),
-            mean: colours(&["/image_mean", "/pretrained_cfg/mean"], [0.485, 0.456, 0.406])?,
-            deviation: colours(&["/image_std", "/pretrained_cfg/std"], [0.229, 0.224, 0.225])?,
+            mean: colours(&["/image_mean", "/pretrained_cfg/mean"], mean)?,
+            deviation: colours(&["/image_std", "/pretrained_cfg/std"], deviation)?,
         })
     }
 
@@ -86,6 +101,11 @@ impl Architecture {
             "image_mean": self.mean,
             "image_std": self.deviation,
         })
+    }
+
+    /// How it was shown images in training.
+    pub fn usual_fit(&self) -> Fit {
+        if self.has_cls { Fit::Crop } else { Fit::Stretch }
     }
 
     pub fn last_block(&self) -> usize {
@@ -104,6 +124,11 @@ impl Architecture {
     }
 
     pub fn token_format(&self, eight_bit: bool) -> TokenFormat {
-        TokenFormat { tokens: 1 + self.grid().pow(2), width: self.width, eight_bit, epsilon: self.epsilon }
+        TokenFormat {
+            tokens: usize::from(self.has_cls) + self.grid().pow(2),
+            width: self.width,
+            eight_bit,
+            epsilon: self.epsilon,
+        }
     }
 }

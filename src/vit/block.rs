@@ -12,7 +12,8 @@ use crate::kernels::{
 pub struct Block {
     norm: LayerNorm,
     qkv: Linear,
-    heads: usize,
+    /// None in an attention pool, where `qkv` gives only the values, and each token goes through as if it were alone.
+    heads: Option<usize>,
     pub precision: Precision,
     rest: AfterAttention,
 }
@@ -24,11 +25,14 @@ impl Block {
 
     /// The output for only the `tokens` named.
     pub fn forward_some(&self, x: &Tensor, tokens: &Tensor) -> Result<Tensor> {
-        self.rest.forward(&select_rows(x, tokens)?, &select_rows(&self.attend(x)?, tokens)?, self.precision)
+        let own = select_rows(x, tokens)?;
+        let residual = if self.heads.is_some() { own } else { own.zeros_like()? };
+        self.rest.forward(&residual, &select_rows(&self.attend(x)?, tokens)?, self.precision)
     }
 
     fn attend(&self, x: &Tensor) -> Result<Tensor> {
-        attention(&self.qkv.forward(&self.norm.forward_for(x, self.precision)?)?, self.heads, self.precision)
+        let qkv = self.qkv.forward(&self.norm.forward_for(x, self.precision)?)?;
+        self.heads.map_or(Ok(qkv.clone()), |heads| attention(&qkv, heads, self.precision))
     }
 
     pub fn frozen(self, precision: Precision) -> Result<Self> {
@@ -96,27 +100,37 @@ impl BlockWeights<'_> {
         })
     }
 
+    fn is_pool(&self) -> bool {
+        !self.vit.architecture.has_cls && self.index == self.vit.architecture.last_block()
+    }
+
     pub fn full(&self) -> Result<Block> {
-        let parts = ["attn.q", "attn.k", "attn.v"].into_iter().map(|name| self.weight_and_bias(name));
+        let names = if self.is_pool() { &["attn.v"][..] } else { &["attn.q", "attn.k", "attn.v"] };
+        let parts = names.iter().map(|name| self.weight_and_bias(name));
         let (weights, biases): (Vec<_>, Vec<_>) = parts.collect::<Result<_>>()?;
         let qkv = Linear::new(Tensor::cat(&weights, 0)?, Tensor::cat(&biases, 0)?);
         Ok(Block {
             norm: self.norm("norm1")?,
             qkv,
-            heads: self.vit.architecture.heads,
+            heads: (!self.is_pool()).then_some(self.vit.architecture.heads),
             precision: training_precision(&self.vit.device),
             rest: self.after_attention()?,
         })
     }
 
-    /// Exactly the CLS row of the full block, without forming any key or value.
+    /// Exactly the CLS row of the full block, without forming any key or value. An attention pool asks with its probe
+    /// in that row's place, and has no residual.
     ///
     /// With `x_j` the standardised tokens, `g` and `b` LayerNorm's gain and shift, and `q` a head's query:
     /// `score_j = (q Wk g) . x_j / sqrt(d)`, and `out = Wv g sum_j softmax(score)_j x_j + Wv b + bv`.
     pub fn cls_row(&self, tokens: &TokenBatch) -> Result<Tensor> {
         let (cls, norm, heads) = (tokens.cls()?, self.norm("norm1")?, self.vit.architecture.heads);
         let ((keys, _), (values, value_bias)) = (self.weight_and_bias("attn.k")?, self.weight_and_bias("attn.v")?);
-        let query = self.linear("attn.q")?.forward(&norm.forward(&cls)?)?;
+        let (asking, cls) = match self.is_pool() {
+            true => (plus(&cls.zeros_like()?, &self.vit.tensor("probe")?.flatten_all()?)?, cls.zeros_like()?),
+            false => (norm.forward(&cls)?, cls),
+        };
+        let query = self.linear("attn.q")?.forward(&asking)?;
         let reach = spread_heads(&query, &times_row(&keys, &norm.gain)?, heads)?; // (heads, images, width)
         let attended = join_heads(&attend(&reach, tokens)?, &times_row(&values, &norm.gain)?)?;
         let offset = Linear::new(values, value_bias).forward(&norm.shift)?;

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use candle_core::safetensors::MmapedSafetensors;
 use candle_core::{DType, Device, Tensor};
 use rayon::prelude::*;
@@ -17,10 +17,24 @@ use crate::store::{Cache, Digest, read_json};
 pub(super) const WEIGHTS: &str = "model.safetensors";
 pub(super) const CONFIG: &str = "config.json";
 pub(super) const PREPROCESSOR: &str = "preprocessor_config.json";
-pub(super) const SUPPORTED: &str = "backbone.model takes a plain ViT, DINO or DINOv2";
+pub(super) const SUPPORTED: &str = "backbone.model takes a plain ViT, DINO, DINOv2 or SigLIP";
 
 /// Transformers' names and ours, replaced in this order.
-const RENAMES: [(&str, &str); 19] = [
+const RENAMES: &[(&str, &str)] = &[
+    ("vision_model.head.probe", "probe"),
+    ("vision_model.head.attention.in_proj_", "pool.attn.qkv."),
+    ("vision_model.head.attention.out_proj", "pool.attn.proj"),
+    ("vision_model.head.layernorm", "pool.norm2"),
+    ("vision_model.head.", "pool."),
+    ("vision_model.post_layernorm", "pool.norm1"),
+    ("vision_model.embeddings.patch_embedding", "patch_embed.proj"),
+    ("vision_model.embeddings.position_embedding.weight", "pos_embed"),
+    ("vision_model.encoder.layers.", "blocks."),
+    ("self_attn.out_proj", "attn.proj"),
+    ("self_attn.q_proj", "attn.q"),
+    ("self_attn.k_proj", "attn.k"),
+    ("self_attn.v_proj", "attn.v"),
+    ("layer_norm", "norm"),
     ("vit.", ""),
     ("dinov2.", ""),
     ("embeddings.patch_embeddings.projection", "patch_embed.proj"),
@@ -42,7 +56,7 @@ const RENAMES: [(&str, &str); 19] = [
     ("classifier", "head"),
 ];
 /// Tensors that play no part in a feature.
-const UNUSED: [&str; 3] = ["head.", "pooler.", "mask_token"];
+const UNUSED: [&str; 5] = ["head.", "pooler.", "mask_token", "text_model.", "logit_"];
 
 #[derive(serde::Serialize)]
 pub struct Checkpoint {
@@ -58,8 +72,13 @@ pub struct Checkpoint {
 /// For each of our tensors, which of some `stored` names is its own.
 fn our_names(stored: impl Iterator<Item = String>) -> BTreeMap<String, String> {
     let ours = |name: &str| RENAMES.iter().fold(name.to_string(), |name, (theirs, ours)| name.replace(theirs, ours));
-    let names = stored.map(|name| (ours(&name), name));
-    names.filter(|(name, _)| !UNUSED.iter().any(|unused| name.starts_with(unused))).collect()
+    let mut names = Vec::from_iter(stored.map(|name| (ours(&name), name)));
+    names.retain(|(name, _)| !UNUSED.iter().any(|unused| name.starts_with(unused)));
+    // An attention pool has the parts of a block, and becomes the last one.
+    let last =
+        format!("blocks.{}.", names.iter().filter_map(|(name, _)| block_of(name)).collect::<BTreeSet<_>>().len());
+    let placed = |name: String| name.strip_prefix("pool.").map_or(name.clone(), |part| format!("{last}{part}"));
+    names.into_iter().map(|(name, stored)| (placed(name), stored)).collect()
 }
 
 /// The file, and what it calls each of our tensors.
@@ -80,20 +99,23 @@ pub(super) fn architecture(folder: &Path, shapes: &HashMap<String, Vec<usize>>) 
     let depth = names.keys().filter_map(|name| block_of(name)).collect::<BTreeSet<_>>().len();
     check_names(&names, depth)?;
     let [kernel, positions] = ["patch_embed.proj.weight", "pos_embed"].map(|name| &shapes[&names[name]]);
-    ensure!(positions.len() == 3, "its positions have the shape {positions:?}");
-    Architecture::read(&config.into(), kernel, positions[1], depth)
+    let (&[count, _] | &[1, count, _]) = &positions[..] else { bail!("its positions have the shape {positions:?}") };
+    Architecture::read(&config.into(), kernel, count, depth, names.contains_key("cls_token"))
 }
 
 /// Refuses a model with parts that this ViT would silently leave out, or without parts that it needs.
 fn check_names(names: &BTreeMap<String, String>, depth: usize) -> Result<()> {
-    let qkv: &[&str] =
-        if names.contains_key("blocks.0.attn.qkv.weight") { &["attn.qkv"] } else { &["attn.q", "attn.k", "attn.v"] };
-    let in_block = ["norm1", "attn.proj", "norm2", "mlp.fc1", "mlp.fc2"].iter().chain(qkv);
-    let layers = in_block.flat_map(|layer| (0..depth).map(move |i| format!("blocks.{i}.{layer}")));
-    let layers = layers.chain(["patch_embed.proj".into(), "norm".into()]);
+    let layers = (0..depth).flat_map(|i| {
+        let is_joined = names.contains_key(&format!("blocks.{i}.attn.qkv.weight"));
+        let qkv: &[&str] = if is_joined { &["attn.qkv"] } else { &["attn.q", "attn.k", "attn.v"] };
+        let in_block = ["norm1", "attn.proj", "norm2", "mlp.fc1", "mlp.fc2"].iter().chain(qkv);
+        in_block.map(move |layer| format!("blocks.{i}.{layer}"))
+    });
+    let is_pooled = names.contains_key("probe");
+    let layers = layers.chain(["patch_embed.proj".into()]).chain((!is_pooled).then(|| "norm".into()));
     let mut needed: BTreeSet<String> =
         layers.flat_map(|layer| [format!("{layer}.weight"), format!("{layer}.bias")]).collect();
-    needed.extend(["cls_token".into(), "pos_embed".into()]);
+    needed.extend([if is_pooled { "probe" } else { "cls_token" }.into(), "pos_embed".into()]);
     if let Some(missing) = needed.iter().find(|name| !names.contains_key(*name)) {
         bail!("it has no tensor `{missing}`");
     }
@@ -132,6 +154,7 @@ impl Checkpoint {
             let parts = if name.contains(".qkv.") {
                 ["q", "k", "v"].into_iter().map(|part| name.replace("qkv", part)).zip(tensor.chunk(3, 0)?).collect()
             } else if name == "pos_embed" {
+                let tensor = tensor.reshape((1, (), self.architecture.width))?;
                 vec![(name, positions::resize(&tensor, self.architecture.grid())?)]
             } else {
                 vec![(name, tensor)]

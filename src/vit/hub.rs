@@ -25,7 +25,7 @@ struct Pinned {
     sha256: &'static str,
 }
 
-const PINNED: [Pinned; 3] = [
+const PINNED: [Pinned; 4] = [
     Pinned {
         name: "dino-vitb16",
         id: "timm/vit_base_patch16_224.dino",
@@ -43,6 +43,12 @@ const PINNED: [Pinned; 3] = [
         id: "facebook/dinov2-small",
         revision: "ed25f3a31f01632728cabb09d1542f84ab7b0056",
         sha256: "ae1e99fcefd534ed978cdeb8326f08030c96e28b7a81ffcbc98a857c84d14be1",
+    },
+    Pinned {
+        name: "siglip2-base",
+        id: "google/siglip2-base-patch16-224",
+        revision: "75de2d55ec2d0b4efc50b3e9ad70dba96a7b2fa2",
+        sha256: "612923381c76ec5a9bed335d1c48827e3f2e506ac31b044b63b2031fadee6a0b",
     },
 ];
 

@@ -1,4 +1,4 @@
-//! One vision transformer for DINO, DINOv2 and plain ViT checkpoints.
+//! One vision transformer for DINO, DINOv2, SigLIP and plain ViT checkpoints.
 //!
 //! It runs in two parts: a frozen [`Prefix`] from pixels to stored tokens, and the remaining blocks, which may be
 //! trained, from those tokens to a feature.
@@ -12,7 +12,7 @@ mod positions;
 mod prefix;
 mod weights;
 
-use candle_core::{Result, Tensor};
+use candle_core::{DType, Result, Tensor};
 
 pub use architecture::Architecture;
 use block::{Block, BlockWeights};
@@ -24,9 +24,18 @@ pub use weights::{Tuned, Vit, before, block_of, digest_of};
 use crate::config::Precision;
 use crate::kernels::{Gathered, LayerNorm, TokenBatch, constant, matmul, unit};
 
+fn normed(norm: Option<&LayerNorm>, x: Tensor) -> Result<Tensor> {
+    norm.map_or(Ok(x.clone()), |norm| norm.forward(&x))
+}
+
 impl Vit {
     fn block(&self, index: usize) -> BlockWeights<'_> {
         BlockWeights { vit: self, index }
+    }
+
+    /// None after an attention pool.
+    fn last_norm(&self) -> Result<Option<LayerNorm>> {
+        self.architecture.has_cls.then(|| self.norm("norm")).transpose()
     }
 
     /// The unit-length CLS features of `tokens`, which are the input of block `first`.
@@ -38,7 +47,7 @@ impl Vit {
             let x = (first..last).try_fold(tokens.raw(Precision::F32)?, |x, i| self.block(i).full()?.forward(&x))?;
             self.block(last).cls_row(&TokenBatch::Live(&x, self.architecture.epsilon))?
         };
-        unit(&self.norm("norm")?.forward(&cls)?)
+        unit(&normed(self.last_norm()?.as_ref(), cls)?)
     }
 
     /// With a precision it is laid out for inference, and without one it passes gradients.
@@ -50,12 +59,15 @@ impl Vit {
         // Patches beyond the last whole square are left out.
         let (grid, side) = (self.architecture.grid(), self.architecture.grid() / pool);
         let token = |(square, cell): (usize, usize)| {
-            (1 + (square / side * pool + cell / pool) * grid + square % side * pool + cell % pool) as u32
+            (usize::from(self.architecture.has_cls)
+                + (square / side * pool + cell / pool) * grid
+                + square % side * pool
+                + cell % pool) as u32
         };
         let cells = (0..side * side).flat_map(|square| (0..pool * pool).map(move |cell| (square, cell)));
         Ok(PatchHead {
             block,
-            norm: self.norm("norm")?,
+            norm: self.last_norm()?,
             by_square: constant(cells.map(token).collect(), (side * pool).pow(2), &self.device)?,
             pool,
         })
@@ -65,7 +77,7 @@ impl Vit {
 /// The whole last block, for the patch tokens.
 pub struct PatchHead {
     block: Block,
-    norm: LayerNorm,
+    norm: Option<LayerNorm>,
     /// The numbers of the tokens, a square at a time.
     by_square: Tensor,
     pool: usize,
@@ -75,7 +87,8 @@ impl PatchHead {
     /// Unit-length patch features, `(images, patches, width)`, averaged over squares of `pool` x `pool`.
     pub fn forward(&self, tokens: &Gathered) -> Result<Tensor> {
         let device = self.by_square.device();
-        let x = self.norm.forward(&self.block.forward_some(&tokens.raw(self.block.precision)?, &self.by_square)?)?;
+        let x = self.block.forward_some(&tokens.raw(self.block.precision)?, &self.by_square)?;
+        let x = normed(self.norm.as_ref(), x)?.to_dtype(DType::F32)?;
         let squares = x.reshape(((), self.pool.pow(2), x.dim(2)?))?;
         let sums = matmul(&Tensor::ones((squares.dim(0)?, 1, self.pool.pow(2)), x.dtype(), device)?, &squares)?;
         unit(&sums.reshape((x.dim(0)?, (), x.dim(2)?))?)

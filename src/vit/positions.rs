@@ -4,17 +4,19 @@ use candle_core::{Result, Tensor};
 
 use crate::kernels::matmul;
 
-/// `(1, 1 + from^2, width)` to `(1, 1 + to^2, width)`, by PyTorch's bicubic interpolation without antialiasing.
+/// `(1, 1 + from^2, width)` to `(1, 1 + to^2, width)`, by PyTorch's bicubic interpolation without antialiasing. The
+/// CLS token's position may be missing.
 pub fn resize(positions: &Tensor, to: usize) -> Result<Tensor> {
     let (_, count, width) = positions.dims3()?;
-    let from = (count - 1).isqrt();
+    let from = count.isqrt();
+    let lead = count - from * from;
     if from == to {
         return Ok(positions.clone());
     }
     let line = Tensor::from_vec(bicubic_weights(from, to), (to, from), positions.device())?;
-    let rows = matmul(&line, &positions.narrow(1, 1, from * from)?.reshape((from, from * width))?)?;
+    let rows = matmul(&line, &positions.narrow(1, lead, from * from)?.reshape((from, from * width))?)?;
     let grid = matmul(&line.broadcast_left(to)?.contiguous()?, &rows.reshape((to, from, width))?)?;
-    Tensor::cat(&[positions.narrow(1, 0, 1)?, grid.reshape((1, to * to, width))?], 1)
+    Tensor::cat(&[positions.narrow(1, 0, lead)?, grid.reshape((1, to * to, width))?], 1)
 }
 
 fn bicubic_weights(from: usize, to: usize) -> Vec<f32> {

@@ -23,14 +23,17 @@ impl Vit {
             Precision::Int8 => Precision::F32,
             other => other,
         };
-        let (model, positions) = (&self.architecture, self.tensor("pos_embed")?);
-        let cls = (self.tensor("cls_token")? + positions.narrow(1, 0, 1)?)?;
+        let (model, mut positions) = (&self.architecture, self.tensor("pos_embed")?);
+        if model.has_cls {
+            let cls = (self.tensor("cls_token")? + positions.narrow(1, 0, 1)?)?;
+            positions = Tensor::cat(&[cls, positions.narrow(1, 1, model.grid().pow(2))?], 1)?;
+        }
         Ok(Prefix {
             format: model.token_format(precision == Precision::Int8),
             embedding: PatchEmbedding {
                 patching: Patching { patch: model.patch, mean: model.mean, deviation: model.deviation },
                 layer: Linear::new(weight.permute((0, 2, 3, 1))?.flatten_from(1)?, bias).frozen(first_layer)?,
-                positions: Tensor::cat(&[cls, positions.narrow(1, 1, model.grid().pow(2))?], 1)?,
+                positions,
                 precision,
             },
             blocks: (0..depth)

@@ -1,6 +1,6 @@
 use anyhow::Result;
 use candle_core::{DType, Device, IndexOp, Var};
-use candle_transformers::models::vit as stock;
+use candle_transformers::models::{siglip, vit as stock};
 use rand::Rng;
 
 use super::*;
@@ -32,7 +32,17 @@ pub fn tiny_on(layer_scale: bool, device: &Device) -> Vit {
 /// The shape of ViT-B/16.
 pub fn base() -> Architecture {
     let (mean, deviation) = ([0.0; 3], [1.0; 3]);
-    Architecture { width: 768, depth: 12, heads: 12, patch: 16, image_size: 224, epsilon: 1e-6, mean, deviation }
+    Architecture {
+        width: 768,
+        depth: 12,
+        has_cls: true,
+        heads: 12,
+        patch: 16,
+        image_size: 224,
+        epsilon: 1e-6,
+        mean,
+        deviation,
+    }
 }
 
 pub fn noise_images(count: usize) -> Vec<Picture> {
@@ -88,6 +98,37 @@ fn features_equal_the_stock_vits() -> Result<()> {
         assert_close(&vit.patch_head(pool, Some(Precision::F32))?.forward(&tokens)?, &unit(&pooled)?, 5e-4);
     }
     assert_close(&vit.features(&rounded, DEPTH - 1)?, &unit(&expected.i((.., 0))?)?, 0.04);
+    Ok(())
+}
+
+#[test]
+fn features_equal_the_stock_siglips_and_stay_so_when_saved() -> Result<()> {
+    let (folder, saved, images) = (tempfile::tempdir()?, tempfile::tempdir()?, noise_images(3));
+    tiny_model::write_siglip(folder.path());
+    let tensors = candle_core::safetensors::load(folder.path().join("model.safetensors"), &Device::Cpu)?;
+    let weights = candle_nn::VarBuilder::from_tensors(tensors, DType::F32, &Device::Cpu).pp("vision_model");
+    let config = siglip::VisionConfig {
+        hidden_size: WIDTH,
+        num_hidden_layers: DEPTH - 1,
+        num_attention_heads: HEADS,
+        intermediate_size: 2 * WIDTH,
+        image_size: SIZE,
+        patch_size: PATCH,
+        ..siglip::Config::base_patch16_224().vision_config
+    };
+    let pixels = images.iter().flat_map(|image| &image.pixels).map(|&level| f32::from(level) / 127.5 - 1.0).collect();
+    let pixels = Tensor::from_vec(pixels, (3, SIZE, SIZE, 3), &Device::Cpu)?.permute((0, 3, 1, 2))?.contiguous()?;
+    let expected = unit(&pixels.apply(&siglip::VisionModel::new(&config, true, weights)?)?)?;
+
+    load(folder.path())?.save(saved.path())?;
+    for (vit, depth) in [(load(folder.path())?, 0), (load(folder.path())?, DEPTH - 1), (load(saved.path())?, 1)] {
+        assert_close(&vit.features(&tokens(&vit, depth, Precision::F32, &images)?, depth)?, &expected, 1e-3);
+    }
+
+    // A patch's feature is that of an image that has nothing else.
+    let (vit, token) = (load(folder.path())?, random("token", (1, 1, WIDTH)).repeat((1, 16, 1))?);
+    let tokens = Gathered::new(&vit.architecture.token_format(false).store(&token)?, &Device::Cpu)?;
+    assert_close(&vit.patch_head(4, None)?.forward(&tokens)?.squeeze(1)?, &vit.features(&tokens, DEPTH - 1)?, 1e-3);
     Ok(())
 }
 

@@ -60,6 +60,24 @@ fn every_method_trains_and_predicts_as_on_the_cpu() {
 }
 
 #[test]
+fn a_siglip_trains_as_on_the_cpu() {
+    let project = Project::with_photos(10);
+    crate::tiny_model::write_siglip(&project.path("model"));
+    for method in ["cure", "sepnet"] {
+        for (out, device, precision) in [("cpu", "cpu", "f32"), ("f32", "cuda", "f32"), ("f16", "cuda", "f16")] {
+            let more =
+                format!("--set finetune.method={method} --set device={device} --set extract.precision={precision}");
+            project.json(&format!("cluster tiny.toml --out {out} {SHORT} {more}"));
+            assert_same_losses(
+                &losses(&project, out),
+                &losses(&project, "cpu"),
+                if out == "f16" { 1e-2 } else { 1e-3 },
+            );
+        }
+    }
+}
+
+#[test]
 fn embeddings_train_as_on_the_cpu() {
     let project = Project::with_photos(10);
     project.json("extract tiny.toml --out first");

@@ -140,3 +140,17 @@ fn the_names_of_files_and_folders_change_no_result() {
     });
     assert_eq!(plain, renamed);
 }
+
+#[test]
+fn a_siglip_sees_the_whole_frame_and_trains_and_predicts() {
+    let project = Project::with_photos(10);
+    crate::tiny_model::write_siglip(&project.path("model"));
+    for method in ["cure --set finetune.first_block=1", "sepnet", "simgcd"] {
+        project.json(&format!("cluster tiny.toml --out out --set finetune.epochs=3 --set finetune.method={method}"));
+        assert!(project.table("out/embeddings.parquet") != project.table("out/cls.parquet"), "{method}");
+        project.json("predict out photos/_unlabeled");
+        let stored = project.column("out/assignments.parquet", "category");
+        assert_eq!(project.column("predictions.parquet", "category"), stored[..30], "{method}");
+    }
+    assert!(std::fs::read_to_string(project.path("out/settings.toml")).unwrap().contains("fit = \"stretch\""));
+}

@@ -18,7 +18,7 @@ pub fn render(picture: &Picture) -> Result<Vec<u8>> {
     let mut target = TypedCroppedImageMut::from_ref(&mut view, x.to as u32, y.to as u32, x.len as u32, y.len as u32)?;
     // Catmull-Rom is Pillow's bicubic.
     let options = ResizeOptions::new()
-        .resize_alg(ResizeAlg::Convolution(FilterType::CatmullRom))
+        .resize_alg(ResizeAlg::Convolution(if picture.linear { FilterType::Bilinear } else { FilterType::CatmullRom }))
         .crop(x.start, y.start, x.extent, y.extent);
     Resizer::new().resize_typed(&source, &mut target, &options)?;
 

@@ -10,13 +10,14 @@ struct Span {
     int end(int at) const { return min(int(size), int(centre(at) + 2 * fmaxf(step, 1) + 0.5f)); }
     bool shows(u32 at) const { return at - to < len; }
 
-    // Pillow's antialiased bicubic at the view's pixel `at`, rounded to 8 bits.
-    template <class Pixel> INLINE uchar4 resample(int at, Pixel pixel) const {
+    // Pillow's antialiased bicubic or bilinear at the view's pixel `at`, rounded to 8 bits.
+    template <class Pixel> INLINE uchar4 resample(int at, bool linear, Pixel pixel) const {
         const f32 inverse = 1 / fmaxf(step, 1), middle = centre(at) - 0.5f;
         f32 sums[4] = {};
         for (int tap = first(at), last = end(at); tap < last; tap++) {
             const f32 x = fminf(fabsf(tap - middle) * inverse, 2);
-            const f32 weight = x < 1 ? (1.5f * x - 2.5f) * x * x + 1 : ((2.5f - 0.5f * x) * x - 4) * x + 2;
+            const f32 cubic = x < 1 ? (1.5f * x - 2.5f) * x * x + 1 : ((2.5f - 0.5f * x) * x - 4) * x + 2;
+            const f32 weight = linear ? fmaxf(1 - x, 0) : cubic;
             const u8 *colours = pixel(tap);
             UNROLL for (int c = 0; c < 3; c++) sums[c] += weight * colours[c];
             sums[3] += weight;
@@ -27,7 +28,7 @@ struct Span {
 };
 
 struct Picture {
-    u32 offset, mirrored;
+    u32 offset, mirrored, linear;
     Span x, y;
 };
 
@@ -47,12 +48,13 @@ __global__ void cut_patches(const Picture *pictures, const f32 *colours, Out *ou
     const int first = across.first(left), end = across.end(left + SIDE - 1);
     for (int column = first + threadIdx.x % SIDE; column < end && down.shows(y); column += SIDE)
         columns[row][column - first] =
-            down.resample(y, [&](int tap) { return pixels + 3 * (tap * across.size + column); });
+            down.resample(y, picture.linear, [&](int tap) { return pixels + 3 * (tap * across.size + column); });
     __syncthreads();
     if (x >= SIZE || y >= SIZE) return;
     f32 levels[] = {colours[0], colours[1], colours[2]};
     if (across.shows(x) && down.shows(y)) {
-        const uchar4 pixel = across.resample(x, [&](int tap) { return (const u8 *)&columns[row][tap - first]; });
+        const uchar4 pixel =
+            across.resample(x, picture.linear, [&](int tap) { return (const u8 *)&columns[row][tap - first]; });
         levels[0] = pixel.x, levels[1] = pixel.y, levels[2] = pixel.z;
     }
     const u32 place = picture.mirrored ? SIZE - 1 - x : x;
@@ -63,14 +65,14 @@ __global__ void cut_patches(const Picture *pictures, const f32 *colours, Out *ou
     }
 }
 
-// Each image's CLS token and then its patches, with their positions added. `positions` starts with the whole CLS token.
-template <class In, class Out, int TOKENS, int WIDTH>
+// Each image's `LEAD` CLS tokens, which `positions` starts with whole, and then its patches with their positions added.
+template <class In, class Out, int TOKENS, int LEAD, int WIDTH>
 __global__ void place_tokens(const In *patches, const f32 *positions, Out *out, u32 images) {
     const u32 image = warp_number() / TOKENS, token = warp_number() % TOKENS;
     if (image >= images) return;
     Row<WIDTH> row(positions, token);
-    if (token > 0) {
-        const Row<WIDTH> patch(patches, warp_number() - image - 1);
+    if (int(token) >= LEAD) {
+        const Row<WIDTH> patch(patches, warp_number() - LEAD * (image + 1));
         row.each([&](int step, int i) { row.at[step][i] += patch.at[step][i]; });
     }
     row.write(out, warp_number());

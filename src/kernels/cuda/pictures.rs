@@ -14,21 +14,25 @@ const PICTURES: &[&str] = sources!("row.cuh", "pictures.cu");
 /// The most of a picture's pixels, along a side, that the card takes to each of the view's.
 pub const LONGEST_STEP: usize = 2;
 /// Of `pictures.cu`'s `Picture`, in u32.
-const HEADER: usize = 12;
+const HEADER: usize = 13;
 
 impl Gpu {
     /// `(images, patches, values)`.
     pub fn cut_patches(&self, pictures: &[Picture], patching: Patching, precision: Precision) -> Result<Tensor> {
         let (count, side, Patching { patch, mean, deviation }) = (pictures.len(), pictures[0].side, patching);
         let (mut headers, mut len) = (Vec::with_capacity(HEADER * count), 4 * HEADER * count);
-        for Picture { pixels, spans, mirrored, .. } in pictures {
+        for Picture { pixels, spans, mirrored, linear, .. } in pictures {
             let is_short = spans.iter().all(|span| span.step() <= LONGEST_STEP as f64);
             assert!(is_short && pixels.len() == 3 * spans[0].size * spans[1].size, "a picture was not prepared");
             let words = |span: Span| {
                 let [start, step] = [span.start, span.step()].map(|value| (value as f32).to_bits());
                 [start, step, span.to as u32, span.len as u32, span.size as u32]
             };
-            headers.extend([u32::try_from(len)?, u32::from(*mirrored)].into_iter().chain(spans.map(words).concat()));
+            headers.extend(
+                [u32::try_from(len)?, u32::from(*mirrored), u32::from(*linear)]
+                    .into_iter()
+                    .chain(spans.map(words).concat()),
+            );
             len += pixels.len();
         }
         let sent = self.blank(len, DType::U8)?;
@@ -49,10 +53,12 @@ impl Gpu {
 
     pub fn place_tokens(&self, patches: &Tensor, positions: &Tensor, precision: Precision) -> Result<Tensor> {
         let ((images, count, width), dtype) = (patches.dims3()?, residual_type(precision));
-        let (out, positions) = (self.blank((images, count + 1, width), dtype)?, positions.reshape((count + 1, width))?);
-        let name = format!("place_tokens<{}, {}, {}, {width}>", patches.dtype().as_str(), dtype.as_str(), count + 1);
+        let tokens = positions.dim(1)?;
+        let (out, positions) = (self.blank((images, tokens, width), dtype)?, positions.reshape((tokens, width))?);
+        let (from, to) = (patches.dtype().as_str(), dtype.as_str());
+        let name = format!("place_tokens<{from}, {to}, {tokens}, {}, {width}>", tokens - count);
         self.launch(
-            Launch::warps(PICTURES, name, images * (count + 1)),
+            Launch::warps(PICTURES, name, images * tokens),
             &[patches, &self.dense(&positions)?, &out, &images],
         )?;
         Ok(out.detach())

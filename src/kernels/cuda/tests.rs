@@ -166,6 +166,10 @@ fn stored_tokens_are_read_in_place_from_either_side_of_the_bus() -> Result<()> {
 
 #[test]
 fn pictures_are_resized_cropped_padded_and_mirrored_as_on_the_cpu() -> Result<()> {
+    [false, true].into_iter().try_for_each(assert_same_pictures)
+}
+
+fn assert_same_pictures(linear: bool) -> Result<()> {
     let span = |size, start, extent, to, len| Span { size, start, extent, to, len };
     let patching = Patching { patch: 7, mean: [0.485, 0.456, 0.406], deviation: [0.229, 0.224, 0.225] };
     let pictures = [
@@ -178,7 +182,7 @@ fn pictures_are_resized_cropped_padded_and_mirrored_as_on_the_cpu() -> Result<()
     let pictures = pictures.map(|(spans, mirrored)| {
         let mut pixels = vec![0; 3 * spans[0].size * spans[1].size];
         seeded(0, "pixels").fill_bytes(&mut pixels);
-        Picture { pixels, spans, mirrored, side: 35 }
+        Picture { pixels, spans, mirrored, linear, side: 35 }
     });
     let prepared = |on_cpu| pictures.iter().map(|picture| picture.clone().prepared(on_cpu)).collect::<Result<Vec<_>>>();
     let (engine, expected) = (gpu(F32), cpu::pictures::cut_patches(&prepared(true)?, patching)?);
