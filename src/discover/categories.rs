@@ -65,7 +65,7 @@ pub struct Categories {
     #[serde(default)]
     pub modes: Vec<usize>,
     calibration: Option<Calibration>,
-    /// The mean calibrated confidence of the unlabelled rows.
+    /// Of the unlabelled rows.
     estimated_accuracy: Option<f64>,
     accuracy_range: Option<[f64; 2]>,
 }
@@ -108,7 +108,7 @@ impl Categories {
         let share_new = free.iter().filter(|c| c.prototype >= labels.known).count() as f64 / free.len() as f64;
         let calibration =
             reliability.map(|found| Calibration::new(found, free.iter().map(|c| c.margin).collect(), share_new));
-        let estimated_accuracy = calibration.as_ref().map(|calibration| {
+        let mean = calibration.as_ref().map(|calibration| {
             free.iter().map(|c| f64::from(calibration.confidence(c.margin))).sum::<f64>() / free.len() as f64
         });
         let mut cosines: Vec<f32> = choices.iter().map(|choice| choice.cosine).collect();
@@ -117,8 +117,8 @@ impl Categories {
             bulk,
             categories: name(names, labels, &prototypes.main(), choices),
             modes: prototypes.modes.clone(),
-            estimated_accuracy,
-            accuracy_range: calibration.as_ref().zip(estimated_accuracy).map(|(own, mean)| own.range(mean, free.len())),
+            estimated_accuracy: calibration.as_ref().zip(mean).map(|(own, mean)| own.estimate(mean)),
+            accuracy_range: calibration.as_ref().zip(mean).map(|(own, mean)| own.range(mean, free.len())),
             calibration,
         }
     }

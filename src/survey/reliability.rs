@@ -175,12 +175,22 @@ impl Calibration {
         ((1.0 - discount) * (self.share_new * new.at(rank) + (1.0 - self.share_new) * known.at(rank))) as f32
     }
 
-    /// Around the `estimate` for so many `rows`, a range that holds their accuracy about four times in five.
-    pub fn range(&self, estimate: f64, rows: usize) -> [f64; 2] {
+    /// A mean confidence, drawn towards the usual accuracy as far as the known classes are few.
+    fn centre(&self, mean: f64) -> f64 {
         let classes = self.reliability.classes as f64;
-        let centre = (classes * estimate + USUAL_CLASSES * USUAL_ACCURACY) / (classes + USUAL_CLASSES);
+        (classes * mean + USUAL_CLASSES * USUAL_ACCURACY) / (classes + USUAL_CLASSES)
+    }
+
+    /// The accuracy of rows with this `mean` confidence. A few classes can all come out well by luck.
+    pub fn estimate(&self, mean: f64) -> f64 {
+        mean.min(self.centre(mean))
+    }
+
+    /// For so many `rows` with this `mean` confidence, a range that holds their accuracy about four times in five.
+    pub fn range(&self, mean: f64, rows: usize) -> [f64; 2] {
+        let (classes, centre) = (self.reliability.classes as f64, self.centre(mean));
         let by_chance = 1.28 * (TOGETHER * centre * (1.0 - centre) / rows as f64).sqrt();
         let doubt = (DOUBT[0] + DOUBT[1] / classes.sqrt()).hypot(by_chance);
-        [(centre - doubt).clamp(0.0, estimate), (centre + doubt).clamp(estimate, 1.0)]
+        [(centre - doubt).clamp(0.0, mean), (centre + doubt).clamp(mean, 1.0)]
     }
 }
