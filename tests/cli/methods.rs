@@ -146,7 +146,9 @@ fn a_siglip_sees_the_whole_frame_and_trains_and_predicts() {
     let project = Project::with_photos(10);
     crate::tiny_model::write_siglip(&project.path("model"));
     for method in ["cure --set finetune.first_block=1", "sepnet", "simgcd"] {
-        project.json(&format!("cluster tiny.toml --out out --set finetune.epochs=3 --set finetune.method={method}"));
+        // In `predict` an absent class competes too.
+        let settings = format!("--set survey.absent=none --set finetune.epochs=3 --set finetune.method={method}");
+        project.json(&format!("cluster tiny.toml --out out {settings}"));
         assert!(project.table("out/embeddings.parquet") != project.table("out/cls.parquet"), "{method}");
         project.json("predict out photos/_unlabeled");
         let stored = project.column("out/assignments.parquet", "category");
