@@ -9,8 +9,7 @@ use std::arch::x86_64::*;
 use bytemuck::cast;
 use rayon::prelude::*;
 
-use super::int8::round;
-use super::vectorised;
+use super::simd::{round, vectorised};
 
 /// The rows and the outputs whose sums are held in registers.
 const ROWS: usize = 6;

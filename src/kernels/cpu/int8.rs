@@ -11,7 +11,7 @@ use super::gelu::rough_gelu;
 #[cfg(target_arch = "x86_64")]
 use super::grouped::Grouped;
 use super::matmul::SHAPES_AGREE;
-use super::vectorised;
+use super::simd::{round, vectorised};
 use crate::kernels::arguments::Then;
 
 type Gemm = GemmExecutor<u8, i8, i32>;
@@ -41,12 +41,6 @@ pub struct Int8Weights {
     inputs: usize,
     scales: Vec<f32>,
     bias: Vec<f32>,
-}
-
-/// The nearest integer's low bits, which adding 1.5 * 2^23 leaves at the foot of the mantissa.
-#[inline(always)]
-pub(super) fn round(value: f32) -> u32 {
-    (value + 12_582_912.0).to_bits()
 }
 
 /// Rounds `values` to signed steps of at most `limit`, and returns the size of a step.

@@ -19,3 +19,9 @@ impl<T, F: FnOnce() -> T> SimdOp for Inlined<F> {
 pub fn vectorised<T>(work: impl FnOnce() -> T) -> T {
     Inlined(work).dispatch()
 }
+
+/// The nearest integer's low bits, which adding 1.5 * 2^23 leaves at the foot of the mantissa.
+#[inline(always)]
+pub fn round(value: f32) -> u32 {
+    (value + 12_582_912.0).to_bits()
+}
